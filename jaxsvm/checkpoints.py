@@ -1,0 +1,4 @@
+class Checkpoint:
+    @classmethod
+    def open(cls, folder, data, candidates, arrays, scoring):
+        return None

@@ -1,0 +1,195 @@
+"""The data as a linear map: dense rows, sparse rows, or rows known by their inner products.
+
+Weights have shape (outputs, features); scores and coefficients have shape (outputs, rows). With
+the long axis last, `vmap` turns every product into one fast matrix product.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import sparse
+
+from jaxsvm.pytrees import Leaf, pytree, static
+
+
+class Rows:
+    """What dense and sparse rows have in common."""
+
+    matrix: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    def scores(self, weights: Array) -> Array:
+        """Return W Xᵀ."""
+        raise NotImplementedError
+
+    def adjoint(self, coefficients: Array) -> Array:
+        """Return Σ cᵢxᵢ for each output."""
+        raise NotImplementedError
+
+    def take(self, rows: Array) -> Self:
+        """Return the rows with these numbers."""
+        raise NotImplementedError
+
+    def dense(self) -> Array:
+        """Return the rows as an array. Only small blocks are asked for this."""
+        raise NotImplementedError
+
+    def squares(self, axis: int) -> Array:
+        """Return the sum of squares along an axis."""
+        raise NotImplementedError
+
+    def inner(self, coefficients: Array) -> Array:
+        """Return the coefficients times X Xᵀ, which is never formed."""
+        return self.scores(self.adjoint(coefficients))
+
+    def diagonal(self) -> Array:
+        """Return the diagonal of X Xᵀ."""
+        return self.squares(axis=1)
+
+
+@pytree
+class Dense(Rows):
+    """Rows in one array."""
+
+    matrix: Leaf
+
+    def scores(self, weights: Array) -> Array:
+        return jnp.einsum("kd,nd->kn", weights, self.matrix)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        return coefficients @ self.matrix
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, matrix=self.matrix[rows])
+
+    def dense(self) -> Array:
+        return self.matrix
+
+    def squares(self, axis: int) -> Array:
+        return jnp.einsum("nd,nd->n" if axis else "nd,nd->d", self.matrix, self.matrix)
+
+
+@jax.custom_batching.custom_vmap
+def _wide_product(matrix: sparse.BCSR, vectors: Array) -> Array:
+    return (matrix @ vectors.T).T
+
+
+@_wide_product.def_vmap
+def _widen(size: int, batched: Any, matrix: sparse.BCSR, vectors: Array) -> tuple[Array, bool]:
+    """Add the mapped axis to the product's columns; JAX's own rule falls back on scatters."""
+    flat = _wide_product(matrix, vectors.reshape(-1, vectors.shape[-1]))
+    return flat.reshape(size, vectors.shape[1], -1), True
+
+
+@jax.custom_vjp
+def _compressed_product(matrix: sparse.BCSR, transposed: sparse.BCSR, vectors: Array) -> Array:
+    return _wide_product(matrix, vectors)
+
+
+_compressed_product.defvjp(
+    lambda matrix, transposed, vectors: (_wide_product(matrix, vectors), transposed),
+    lambda transposed, cotangent: (None, None, _wide_product(transposed, cotangent)),
+)
+
+
+@pytree
+class Sparse(Rows):
+    """Sparse rows.
+
+    `matrix` alone is a BCOO matrix, which every JAX transformation handles. With `transposed`,
+    both are BCSR matrices, whose products are several times faster.
+    """
+
+    matrix: Any
+    transposed: Any = None
+    longest_row: int = static(default=0)
+
+    def scores(self, weights: Array) -> Array:
+        if self.transposed is None:
+            return (self.matrix @ weights.T).T
+        return _compressed_product(self.matrix, self.transposed, weights)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        if self.transposed is None:
+            return coefficients @ self.matrix
+        return _compressed_product(self.transposed, self.matrix, coefficients)
+
+    def take(self, rows: Array) -> Self:
+        starts, ends = self.matrix.indptr[rows], self.matrix.indptr[rows + 1]
+        places = starts[:, None] + jnp.arange(self.longest_row, dtype=starts.dtype)[None]
+        values = jnp.where(places < ends[:, None], self.matrix.data.at[places].get(mode="clip"), 0)
+        columns = self.matrix.indices.at[places].get(mode="clip")
+        indices = jnp.stack([jnp.indices(places.shape, columns.dtype)[0], columns], axis=-1)
+        entries = values.ravel(), indices.reshape(-1, 2)
+        block = sparse.BCOO(entries, shape=(len(rows), self.shape[1]))
+        return replace(self, matrix=block, transposed=None)
+
+    def dense(self) -> Array:
+        return self.matrix.todense()
+
+    def squares(self, axis: int) -> Array:
+        entries = self.matrix if self.transposed is None else self.matrix.to_bcoo()
+        return jax.ops.segment_sum(
+            entries.data**2, entries.indices[:, 1 - axis], self.shape[1 - axis]
+        )
+
+
+@pytree
+class Table:
+    """A stored matrix of the rows' inner products."""
+
+    matrix: Leaf
+
+    def inner(self, coefficients: Array) -> Array:
+        return coefficients @ self.matrix
+
+    def diagonal(self) -> Array:
+        return jnp.diagonal(self.matrix)
+
+
+@pytree
+class Remainder:
+    """The part R = K − ZZᵀ of the inner products K that explicit features Z leave out.
+
+    Attributes:
+        source: What multiplies by the whole of K.
+        largest: The largest diagonal entry of K, or NaN if K is plainly not a kernel matrix.
+        typical: The root mean square of the entries of K.
+    """
+
+    source: Rows | Table
+    largest: Leaf
+    typical: Leaf
+
+
+@partial(jax.jit, static_argnames="rank")
+@jax.default_matmul_precision("highest")
+def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
+    """Split inner products into their leading directions and the rest.
+
+    This is the randomised Nyström approximation with one power step (Martinsson and Tropp, 2020,
+    section 14). Its accuracy only affects speed, because the remainder is exact.
+    """
+    diagonal = source.diagonal()
+    rows, dtype = len(diagonal), diagonal.dtype
+    noise = jnp.sin(jnp.arange(min(rank, rows) * rows, dtype=dtype).reshape(-1, rows) ** 2)
+    probes = (
+        jnp.linalg.qr(source.inner(noise).T)[0].T if rank < rows else jnp.eye(rows, dtype=dtype)
+    )
+    images = source.inner(probes)
+    values, vectors = jnp.linalg.eigh(images @ probes.T)
+    rounding = 16 * jnp.finfo(dtype).eps * values[-1]
+    basis = images.T @ (vectors * jnp.where(values > rounding, values**-0.5, 0)[None])
+    left_over = diagonal - jnp.sum(basis**2, axis=1)
+    indefinite = jnp.minimum(values[0] / values[-1], left_over.min() / diagonal.max()) < -1e-3
+    largest = jnp.where(indefinite, jnp.nan, diagonal.max())
+    return Dense(basis), Remainder(
+        source, largest, values[-1] * jnp.linalg.norm(values / values[-1].clip(min=1e-30)) / rows
+    )

@@ -1,0 +1,49 @@
+"""Refuse a kernel that no certificate could be trusted for."""
+
+import jax
+import numpy as np
+import scipy.linalg
+
+from jaxsvm.blocks import Matrix, row_blocks
+from jaxsvm.kernels import Kernel
+from jaxsvm.placement import Placement
+from jaxsvm.tiles import Tiles, offset_for
+
+SAMPLE = 2048
+
+
+def check_kernel(kernel: Kernel, X: Matrix) -> None:
+    """Raise `ValueError` where a kernel overflows, or is plainly not positive semidefinite.
+
+    RBF and linear kernels always are. The others are tested on an even sample of the rows.
+    """
+    if kernel.kind in ("linear", "rbf"):
+        return
+    if kernel.kind == "precomputed":
+        _check_square(X)
+    proven = kernel.kind == "poly" and kernel.coef0 >= 0
+    rows = np.arange(0, X.shape[0], -(-X.shape[0] // (64 if proven else SAMPLE)))
+    host = Placement.choose(jax.local_devices(backend="cpu")[:1], None, None)
+    with jax.enable_x64(True), jax.default_device(host.devices[0]):
+        tiles = Tiles(kernel, offset_for(kernel, X, None), np.dtype(np.float64))
+        matrix = np.asarray(kernel.values(tiles.table(X, rows, host)))
+    largest = np.abs(matrix).max()
+    if not largest < 1e100:
+        raise ValueError("the kernel overflows or gives NaN: scale the features or lower gamma")
+    if np.abs(matrix - matrix.T).max() > 1e-4 * largest:
+        raise ValueError("the kernel is not symmetric: k(x, z) must equal k(z, x)")
+    allowance = 1e-6 * largest * len(rows) ** 0.5 + 1e-300  # float32 rounding in the entries
+    if scipy.linalg.lapack.dpotrf(matrix + allowance * np.eye(len(rows)))[1]:
+        raise ValueError(
+            "the kernel is not positive semidefinite, so the SVM has no optimum to prove. "
+            "Use coef0 ≥ 0, or clip the negative eigenvalues of a precomputed matrix"
+        )
+
+
+def _check_square(X: Matrix) -> None:
+    if X.shape[0] != X.shape[1]:
+        raise ValueError(f"a precomputed kernel matrix must be square, not {X.shape}")
+    largest = float(abs(X.diagonal()).max())
+    for rows in row_blocks(X):
+        if abs(X[rows].astype(np.float64) - X[:, rows].T).max() > 1e-4 * largest:
+            raise ValueError("a precomputed kernel matrix must be symmetric")

@@ -1,0 +1,167 @@
+"""Every SVM loss as affine violations and a feasible set.
+
+The loss of a row is the maximum of α·r − qα²/2 over its feasible multipliers α, where the
+violations r are affine in the scores. Primal, dual and smoothing all follow from that.
+
+Scores have shape (outputs, rows); violations and multipliers have shape (constraints, rows).
+Multipliers count for one copy of a row: a row's weight multiplies them wherever they are summed.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import relu
+
+from jaxsvm.losses import binary_violations, multiclass_violations
+from jaxsvm.projections import project_box, project_capped_simplex
+from jaxsvm.pytrees import Leaf, pytree, static
+
+
+@pytree
+class Loss:
+    """A hinge on each violation: 0 ≤ α ≤ C, or α ≥ 0 with q = 1/(2C) when it is squared."""
+
+    C: Leaf
+    squared: bool = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of scores and of violations in a row."""
+        return 1, 1
+
+    @property
+    def margin(self) -> Leaf:
+        """The lead in score that a classifier asks for, or None if this is no classifier."""
+        return None
+
+    @property
+    def softness(self) -> Leaf:
+        """The q of the dual's term −qα²/2."""
+        return 0.5 / self.C if self.squared else 0.0
+
+    def violations(self, scores: Array, y: Array) -> Array:
+        raise NotImplementedError
+
+    def project(self, z: Array) -> Array:
+        """Return the nearest feasible multipliers."""
+        return project_box(z, 0, jnp.inf if self.squared else self.C)
+
+    def excess(self, violations: Array) -> Array:
+        """Return each row's loss at C = 1."""
+        return (relu(violations) ** 2 if self.squared else relu(violations)).sum(axis=0)
+
+    def tilt(self, weight: Array) -> Leaf:
+        """Return the objective's own slope in the intercept."""
+        return 0.0
+
+    def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
+        """Return nearby feasible multipliers that exert no net pull on the intercept."""
+        raise NotImplementedError
+
+
+def _shrink_heavier_side(multipliers: Array, upward: Array, weight: Array) -> Array:
+    mass = multipliers * weight[None]
+    up, down = jnp.where(upward, mass, 0).sum(), jnp.where(upward, 0, mass).sum()
+    up_share, down_share = jnp.where(up > down, down / up, 1), jnp.where(down > up, up / down, 1)
+    return multipliers * jnp.where(upward, up_share, down_share)
+
+
+@pytree
+class Binary(Loss):
+    """The class `positive` against all others: r = 1 − ys."""
+
+    positive: Leaf = 1.0
+
+    @property
+    def margin(self) -> Leaf:
+        return 1.0
+
+    def signs(self, y: Array) -> Array:
+        """Return the labels as ±1."""
+        return jnp.where(y == self.positive, 1, -1).astype(y.dtype)
+
+    def violations(self, scores: Array, y: Array) -> Array:
+        return binary_violations(scores, self.signs(y)[None])
+
+    def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
+        return _shrink_heavier_side(multipliers, (y == self.positive)[None], weight)
+
+
+@pytree
+class Regression(Loss):
+    """A tube around the targets: r = ±(y − s) − epsilon."""
+
+    epsilon: Leaf
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, 2
+
+    def violations(self, scores: Array, y: Array) -> Array:
+        return jnp.array([[1], [-1]], y.dtype) * (y[None] - scores) - self.epsilon
+
+    def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
+        return _shrink_heavier_side(multipliers, jnp.array([[True], [False]]), weight)
+
+
+@pytree
+class OneClass(Loss):
+    """All rows against the origin: r = −s, and the intercept costs nu × the total weight."""
+
+    nu: Leaf
+
+    def violations(self, scores: Array, y: Array) -> Array:
+        return -scores
+
+    def tilt(self, weight: Array) -> Leaf:
+        return self.nu * self.C * weight.sum()
+
+    def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
+        total, wanted = jnp.sum(multipliers[0] * weight), self.tilt(weight)
+        share = (wanted - total) / (self.C * weight.sum() - total)
+        raised = multipliers + share * (self.C - multipliers)
+        return jnp.where(total >= wanted, multipliers * wanted / total, raised)
+
+
+@pytree
+class WestonWatkins(Loss):
+    """A hinge on every wrong class k: r = sₖ − s_y + delta."""
+
+    delta: Leaf
+    classes: int = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.classes, self.classes
+
+    @property
+    def margin(self) -> Leaf:
+        return self.delta
+
+    def violations(self, scores: Array, y: Array) -> Array:
+        return multiclass_violations(scores, y.astype(jnp.int32), self.delta)
+
+    def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
+        # Multipliers flow from a row's own class to its rivals. Scaling each class by the
+        # stationary vector of that flow makes what enters a class equal to what leaves it.
+        members = (jnp.arange(self.classes, dtype=y.dtype)[:, None] == y[None]).astype(y.dtype)
+        multipliers *= (members @ weight > 0)[:, None]  # an absent class gives nothing back
+        flow = (multipliers * weight[None]) @ members.T
+        leaving = flow.sum(axis=0)
+        # One step of inverse iteration: the shift at rounding level copes with classes that
+        # exchange nothing, and leaves an imbalance no larger than rounding does.
+        shift = 4 * jnp.finfo(y.dtype).eps * leaving + jnp.finfo(y.dtype).tiny ** 0.5
+        share = relu(jnp.linalg.solve(jnp.diag(leaving + shift) - flow, shift))
+        largest = jnp.where(leaving > 0, share, 0).max()
+        share = jnp.where(share < largest, share / largest, 1)
+        return multipliers * (share @ members)[None]
+
+
+@pytree
+class CrammerSinger(WestonWatkins):
+    """A hinge on the best wrong class alone: a row's multipliers share one budget of C."""
+
+    def project(self, z: Array) -> Array:
+        return project_capped_simplex(z, self.C)
+
+    def excess(self, violations: Array) -> Array:
+        return violations.max(axis=0)  # the row's own class contributes the 0

@@ -1,0 +1,136 @@
+"""Where arrays live and how much room they have. No solver knows about any of this.
+
+Several devices are used in one of two ways. Either each holds all the data and its share of the
+grid's lanes, and they exchange nothing, or each holds a share of the rows and works on every lane.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+SMALL_BYTES = 2**20
+"""Below this size, splitting the rows of one model over devices only slows it down."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Devices, the bytes that each may use, and whether they split the rows or the lanes."""
+
+    devices: tuple[Any, ...]
+    memory: float
+    split_rows: bool = False
+    named: bool = False
+
+    @classmethod
+    def choose(
+        cls, devices: Sequence[Any] | Mesh | None, memory: float | None, X: Any
+    ) -> "Placement":
+        """Use the devices that the user names, else those that hold X, else all local ones."""
+        named = devices is not None
+        resident = isinstance(X, jax.Array) and X.committed
+        if isinstance(devices, Mesh):
+            devices = list(devices.devices.flat)
+        elif devices is None and resident:
+            devices = list(X.sharding.addressable_devices_indices_map(X.shape))
+        elif devices is None:
+            default = jax.config.jax_default_device
+            devices = (
+                [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
+            )
+        if (
+            not isinstance(devices, Sequence)
+            or not devices
+            or not all(isinstance(d, jax.Device) for d in devices)
+        ):
+            raise ValueError(f"devices must be a list of JAX devices or a mesh, not {devices!r}")
+        if memory is not None and not (isinstance(memory, int | float) and memory > 0):
+            raise ValueError(f"memory must be a positive number of bytes, not {memory!r}")
+        sharded = resident and not X.sharding.is_fully_replicated
+        return cls(tuple(devices), memory or _capacity(devices), sharded, named)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def row_shares(self) -> int:
+        return len(self.devices) if self.split_rows else 1
+
+    @property
+    def lane_shares(self) -> int:
+        return 1 if self.split_rows else len(self.devices)
+
+    def arrange(self, data_bytes: float, lanes: int, divisible: bool) -> "Placement":
+        """Decide between rows and lanes, for data of this size that may or may not be split."""
+        alone = lanes == 1 and (self.named or data_bytes > SMALL_BYTES)
+        if divisible and (self.split_rows or alone or data_bytes > self.memory / 2):
+            return replace(self, split_rows=len(self.devices) > 1)
+        return replace(self, devices=self.devices[:lanes], split_rows=False)
+
+    def with_precision(self, double: bool) -> "Placement":
+        """Move to the host's CPU where float64 is wanted and the devices have none."""
+        if double and self.devices[0].platform not in ("cpu", "gpu"):
+            host = jax.local_devices(backend="cpu")[:1]
+            return Placement(tuple(host), _capacity(host))
+        return self
+
+    def require(self, needed: float, what: str) -> None:
+        """Refuse a job that cannot fit."""
+        if needed > self.memory:
+            raise MemoryError(
+                f"{what} needs {needed / 1e6:,.1f} MB on each device, and the budget is "
+                f"{self.memory / 1e6:,.1f} MB. Raise memory=, add devices or use fewer rows"
+            )
+
+    def lane_memory(self, data_bytes: float) -> float:
+        """Return the bytes for lanes in flight. A CPU gains nothing from more than a few hundred MB."""
+        return min(self.memory - data_bytes, 6e8 if self.on_cpu else np.inf)
+
+    def put(self, tree: Any, row_axis: int | None = None) -> Any:
+        """Place arrays that all lanes share, split along `row_axis` if rows are split."""
+        if self.split_rows and row_axis is not None:
+            return jax.device_put(tree, self._sharding(*[None] * row_axis, AXIS), may_alias=True)
+        return jax.device_put(tree, self._sharding(), may_alias=True)
+
+    def put_lanes(self, tree: Any) -> Any:
+        """Place arrays with one entry for each lane."""
+        return jax.device_put(tree, self._sharding(*[AXIS] * (self.lane_shares > 1)))
+
+    def over_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compile `function(shared, *lanes)`, written for one lane, for all of them."""
+        return _over_lanes(function, self._mesh if self.lane_shares > 1 else None)
+
+    @cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    def _sharding(self, *axes: str | None) -> Any:
+        if len(self.devices) == 1:
+            return self.devices[0]
+        return NamedSharding(self._mesh, PartitionSpec(*axes))
+
+
+@cache
+def _over_lanes(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
+    mapped = jax.vmap(function, in_axes=(None, 0))
+    if mesh is not None:  # each device runs its own loops, and never waits for another's lanes
+        specs = PartitionSpec(), PartitionSpec(AXIS)
+        mapped = jax.shard_map(
+            mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+        )
+    return jax.jit(mapped)
+
+
+def _capacity(devices: Sequence[Any]) -> float:
+    """Return what each device can spare: most of an accelerator, or half of the host."""
+    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
+        return 0.9 * limit
+    pages = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 16e9
+    return pages / 2 / len(devices)

@@ -1,0 +1,213 @@
+"""Run many problems on shared data under one `vmap`, in a pool of lanes of fixed width.
+
+Work goes in compiled rounds. Between them a finished lane hands its place to a waiting one, which
+starts from the nearest solution so far. So memory does not grow with the grid, one program serves
+all of it, and Ctrl-C and the progress bar get their turn.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsvm.margins import Loss
+from jaxsvm.placement import Placement
+from jaxsvm.problem import Penalty, Problem, Solution
+from jaxsvm.progress import Progress
+from jaxsvm.pytrees import Leaf, pytree, select
+from jaxsvm.solvers.base import LONGEST_ROUND, advance, blank
+from jaxsvm.solvers.certified import Certified
+from jaxsvm.solvers.preconditioners import Geometry
+
+
+@pytree
+class Lane:
+    """What tells one problem from the others. `fold` picks a row of the shared weights."""
+
+    solver: Any
+    loss: Loss
+    penalty: Penalty
+    unit: Leaf
+    fold: Leaf
+
+    def problem(self, shared: Problem) -> Problem:
+        weight = shared.weight[self.fold]
+        return replace(shared, weight=weight, loss=self.loss, penalty=self.penalty, unit=self.unit)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A lane's solution on the host, with its history and the precision that found it."""
+
+    solution: Solution
+    history: np.ndarray
+
+    @property
+    def double(self) -> bool:
+        return self.solution.scores.dtype == np.float64
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Lanes over shared data.
+
+    Attributes:
+        problem: The shared data. Its `weight` has one row for each fold.
+        geometry: The shape of that data.
+        placement: The devices.
+        width: How many lanes run at once.
+        work: Roughly the floating-point operations in one step of one lane.
+    """
+
+    problem: Problem
+    geometry: Geometry
+    placement: Placement
+    width: int
+    work: float
+
+    def run(
+        self, lanes: Sequence[Lane], guesses: Sequence[Solution | None], progress: Progress
+    ) -> list[Result]:
+        """Solve the lanes. Neighbours in the list should be alike."""
+        certified = isinstance(lanes[0].solver, Certified)
+        solutions: dict[int, Solution] = {}
+        histories: list[list[np.ndarray]] = [[] for _ in lanes]
+        slots = np.linspace(len(lanes) - 1, 0, self.width).round().astype(int)
+        waiting = sorted(set(range(len(lanes))) - set(slots.tolist()))
+        live = np.diff(slots, prepend=-1) != 0  # spare places repeat a lane, unheeded
+        fresh, state, clock, device_lanes = np.ones_like(live), None, 0, None
+        while live.any():
+            if fresh.any():
+                starts = [
+                    self._guess(index, lanes, guesses[index], solutions if certified else {})
+                    if new
+                    else None
+                    for index, new in zip(slots, fresh, strict=True)
+                ]
+                device_lanes = self._stack([lanes[index] for index in slots])
+                started = self._call(_start, (device_lanes, self._stack_guesses(starts, lanes[0])))
+                state = started if fresh.all() else self._call(_merge, (fresh, started, state))
+                clock *= not fresh.all()
+            steps = self._round_length(len(slots), bool(waiting) and certified)
+            state, report = self._call(
+                _advance, (device_lanes, state), np.int32(clock), np.int32(steps)
+            )
+            history, counts, finished, gaps = jax.device_get(report)
+            clock += int(counts.max())
+            for slot in np.flatnonzero(live):
+                histories[slots[slot]].append(history[slot, : counts[slot]])
+            ended = np.flatnonzero(live & finished)
+            if certified:
+                progress.add(np.sum(gaps[ended] <= lanes[0].solver.tol), np.max(gaps[live]))
+            else:
+                progress.add(counts[live].sum() / lanes[0].solver.steps)
+
+            fresh = np.zeros_like(live)
+            if len(ended):
+                found = state.best if certified else self._call(_solution, (device_lanes, state))
+                leaves, structure = jax.tree.flatten(jax.device_get(found))
+            for slot in ended:
+                solutions[slots[slot]] = structure.unflatten([leaf[slot].copy() for leaf in leaves])
+                live[slot] = fresh[slot] = bool(waiting)
+                if waiting:
+                    slots[slot] = waiting.pop(
+                        int(np.abs(np.subtract(waiting, slots[slot])).argmin())
+                    )
+            if certified and len(kept := self._narrowed(live)) < len(slots):
+                slots, live, fresh = slots[kept], live[kept], fresh[kept]
+                device_lanes, state = self.placement.put_lanes(_take((device_lanes, state), kept))
+        return [Result(solutions[i], np.concatenate(histories[i])) for i in range(len(lanes))]
+
+    def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
+        return self.placement.over_lanes(function)((self.problem, self.geometry, *numbers), lanes)
+
+    def _round_length(self, width: int, contended: bool) -> int:
+        """Rounds last some tenths of a second, or far less while lanes wait for a place."""
+        budget = (2e8 if contended else 2e10) * (1 if self.placement.on_cpu else 100)
+        return int(np.clip(budget / (width * self.work), 1, LONGEST_ROUND))
+
+    def _narrowed(self, live: np.ndarray) -> np.ndarray:
+        """Return the places to keep. A narrower pool is another compile, so it must pay well."""
+        shares = self.placement.lane_shares
+        width = -(-len(live) // (4 * shares)) * shares
+        pays = self.placement.on_cpu and (len(live) - width) * self.work > NARROW[0]
+        order = np.argsort(~live, kind="stable")
+        return order[:width] if pays and 0 < live.sum() <= width else order
+
+    def _guess(
+        self, index: int, lanes: Sequence[Lane], given: Solution | None, solved: dict[int, Solution]
+    ) -> Solution | None:
+        """Return the given guess, or the nearest good solution for the same labels."""
+        loss = lanes[index].loss
+        alike = [
+            other
+            for other, solution in solved.items()
+            if getattr(lanes[other].loss, "positive", 0) == getattr(loss, "positive", 0)
+            and solution.gap < 0.1
+        ]
+        if given is not None or not alike:
+            return given
+        nearest = min(alike, key=lambda other: abs(other - index))
+        return adapted(solved[nearest], lanes[nearest].loss, loss)
+
+    def _stack(self, trees: Sequence[Any]) -> Any:
+        dtype = self.problem.y.dtype
+
+        def stack(*leaves: Any) -> np.ndarray:
+            return np.array(leaves, np.int32 if isinstance(leaves[0], int) else dtype)
+
+        return self.placement.put_lanes(jax.tree.map(stack, *trees))
+
+    def _stack_guesses(self, guesses: Sequence[Solution | None], lane: Lane) -> Solution:
+        stacked = blank(replace(self.problem, loss=lane.loss), np, (len(guesses),))
+        for slot, guess in enumerate(guesses):
+            for target, source in zip(
+                jax.tree.leaves(stacked), jax.tree.leaves(guess), strict=False
+            ):
+                if target[slot].shape == np.shape(
+                    source
+                ):  # a kernel's basis differs between stages
+                    target[slot] = source
+        return self.placement.put_lanes(stacked)
+
+
+NARROW = [4e9]
+
+
+def adapted(solution: Solution, old: Loss, new: Loss) -> Solution:
+    """Turn the solution for one C into a guess for another: rows on the bound stay on it."""
+    if new.squared or np.isinf(new.C) or new.C > 16 * old.C:
+        return solution
+    bound = solution.multipliers >= 0.999 * old.C
+    return replace(solution, multipliers=np.where(bound, new.C, solution.multipliers))
+
+
+def _start(shared: tuple[Problem, Geometry], lanes: tuple[Lane, Solution]) -> Any:
+    (problem, geometry), (lane, guess) = shared, lanes
+    return lane.solver.start(lane.problem(problem), geometry, guess)
+
+
+def _merge(shared: Any, lanes: tuple[Array, Any, Any]) -> Any:
+    return select(*lanes)
+
+
+def _advance(shared: tuple[Problem, Geometry, Array, Array], lanes: tuple[Lane, Any]) -> Any:
+    (problem, geometry, clock, steps), (lane, state) = shared, lanes
+    state, history, count = advance(
+        lane.solver, lane.problem(problem), geometry, state, clock, steps
+    )
+    gap = state.best.gap if isinstance(lane.solver, Certified) else None
+    return state, (history, count, lane.solver.finished(state, clock + count), gap)
+
+
+def _solution(shared: tuple[Problem, Geometry], lanes: tuple[Lane, Any]) -> Solution:
+    (problem, geometry), (lane, state) = shared, lanes
+    return lane.solver.solution(lane.problem(problem), geometry, state)
+
+
+@jax.jit
+def _take(tree: Any, kept: Array) -> Any:
+    return jax.tree.map(lambda leaf: leaf[kept], tree)

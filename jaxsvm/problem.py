@@ -1,0 +1,141 @@
+"""One SVM problem: its objective, a lower bound from the dual, and the gap between them."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import relu
+
+from jaxsvm.features import Remainder, Rows
+from jaxsvm.margins import Loss
+from jaxsvm.pytrees import Leaf, pytree, static
+
+
+@pytree
+class Penalty:
+    """½ ridge ‖w‖² + lasso ‖w‖₁. A `lasso` of None leaves that term out of the program."""
+
+    ridge: Leaf = 1.0
+    lasso: Leaf = None
+
+    def value(self, weights: Array) -> Array:
+        smooth = self.ridge * jnp.sum(weights**2) / 2
+        if self.lasso is None:
+            return smooth
+        return smooth + self.lasso * jnp.sum(jnp.sign(weights) * weights)  # slope 0 at 0
+
+    def conjugate(self, pull: Array) -> tuple[Leaf, Array]:
+        """Return a share t ≤ 1 and the finite maximum over w of t·pull·w − penalty(w)."""
+        if self.lasso is None:
+            return 1.0, jnp.sum(pull**2) / (2 * self.ridge)
+        curved = self.ridge > 0
+        value = jnp.sum(relu(jnp.abs(pull) - self.lasso) ** 2) / (2 * self.ridge)
+        share = jnp.minimum(1, self.lasso / jnp.abs(pull).max())
+        return jnp.where(curved, 1, share), jnp.where(curved, value, 0)
+
+
+@pytree
+class Frozen:
+    """What rows outside a working set contribute while their multipliers are held still.
+
+    Attributes:
+        scores: Their part of the scores of the working rows.
+        pull: The sum of their coefficients, less the tilt of the whole problem.
+        objective: The objective of the whole problem.
+    """
+
+    scores: Leaf
+    pull: Leaf
+    objective: Leaf
+
+
+@pytree
+class Solution:
+    """A model with its certificate.
+
+    Attributes:
+        weights: Shape (outputs, features).
+        bias: Shape (outputs,).
+        multipliers: The dual point, for one copy of each row. Shape (constraints, rows).
+        coefficients: The signed, weighted multipliers αᵢyᵢ. Shape (outputs, rows).
+        scores: The model's scores on every row. Shape (outputs, rows).
+        objective: The primal value.
+        dual: A lower bound on the optimum.
+        rounding: How much of the objective the precision in use cannot vouch for.
+        gap: (objective + rounding − dual) / objective.
+    """
+
+    weights: Leaf
+    bias: Leaf
+    multipliers: Leaf
+    coefficients: Leaf
+    scores: Leaf
+    objective: Leaf
+    dual: Leaf
+    rounding: Leaf
+    gap: Leaf
+
+
+@pytree
+class Problem:
+    """Minimise penalty(w) + Σ weightᵢ·loss(scores of row i, yᵢ).
+
+    With a `remainder`, `features` are only the leading directions of a kernel, and a model is
+    given by its coefficients. `unit` converts the objective to the form that the user named.
+    Where rows were added as padding, `real_rows` numbers the others.
+    """
+
+    features: Rows
+    y: Leaf
+    weight: Leaf
+    loss: Loss
+    penalty: Penalty
+    intercept: bool = static(default=True)
+    remainder: Remainder | None = None
+    frozen: Frozen | None = None
+    unit: Leaf = 1.0
+    real_rows: Leaf = None
+
+    def take(self, rows: Array) -> Self:
+        """Return the problem on some of its rows."""
+        return replace(
+            self, features=self.features.take(rows), y=self.y[rows], weight=self.weight[rows]
+        )
+
+    def total(self, values: Array) -> Array:
+        """Sum over everything, with the rows' weights on the last axis."""
+        return jnp.sum(values * self.weight.reshape((1,) * (values.ndim - 1) + (-1,)))
+
+    def scores(self, weights: Array, bias: Array) -> Array:
+        scores = self.features.scores(weights)
+        return scores + bias[:, None] if self.intercept else scores
+
+    def violations(self, scores: Array) -> Array:
+        return self.loss.violations(scores, self.y)
+
+    def tilt(self) -> Leaf:
+        """Return the objective's slope in the intercept, besides that of the rows' losses."""
+        return self.loss.tilt(self.weight) if self.frozen is None else -self.frozen.pull
+
+    def objective(self, weights: Array, bias: Array) -> Array:
+        """Return the primal value of explicit weights, for a finite C."""
+        excess = self.loss.excess(self.violations(self.scores(weights, bias)))
+        linear = jnp.sum(self.tilt() * bias)
+        return self.penalty.value(weights) + self.loss.C * self.total(excess) + linear
+
+    def slopes(self, scores: Array) -> Array:
+        """Return the slope of each row's loss in its violations: the multipliers it suggests."""
+        return self.loss.C * jax.grad(lambda r: self.loss.excess(r).sum())(self.violations(scores))
+
+    def coefficients(self, multipliers: Array) -> Array:
+        """Return how hard the multipliers pull each score up: αᵢyᵢ for two classes."""
+        scores = jnp.zeros((self.loss.shape[0], len(self.y)), self.y.dtype)
+        return jax.grad(lambda s: -self.total(multipliers * self.violations(s)))(scores)
+
+    def remainder_scores(self, coefficients: Array) -> Array:
+        """Return the part of a kernel model's scores that the explicit features leave out."""
+        assert self.remainder is not None
+        rest = self.remainder.source.inner(coefficients) - self.features.inner(coefficients)
+        return rest if self.frozen is None else rest + self.frozen.scores

@@ -1,0 +1,1 @@
+"""The solvers. Each is pure JAX and follows the protocol in `base`."""

@@ -1,0 +1,111 @@
+"""Gradient descent on the primal: `jax.grad` of the objective, and any Optax optimiser."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxsvm.certificate import certify
+from jaxsvm.problem import Problem, Solution
+from jaxsvm.pytrees import Leaf, pytree
+from jaxsvm.solvers.optimised import Optimised, Optimizer
+from jaxsvm.solvers.preconditioners import Geometry
+
+
+@pytree
+class State:
+    """The weights and intercepts, the optimiser's state, and a running mean of the slopes."""
+
+    params: tuple[Leaf, Leaf]
+    optimizer: Any
+    slopes: Leaf
+
+
+class Descent(Optimised):
+    """Full-batch or minibatch descent on the primal.
+
+    Args:
+        optimizer: An Optax optimiser such as `optax.sgd`, or one that is already built.
+        steps: The number of updates.
+        batch_size: Rows in a batch, drawn with replacement. None, or at least the number of
+            rows, means all of them.
+        seed: Fixes the batches and the first weights.
+        init_scale: The first weights are this times standard normal noise.
+        **options: Keywords of the optimiser, such as `learning_rate` or `momentum`.
+
+    Example:
+        >>> import jaxsvm, optax
+        >>> sgd = jaxsvm.Descent(optax.sgd, learning_rate=0.1, steps=200)
+        >>> jaxsvm.fit([[-1.0], [1.0]], [0, 1], C=0.25, solver=sgd).weights.round(3)
+        array([0.5])
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        *,
+        steps: int = 1000,
+        batch_size: int | None = None,
+        seed: int = 0,
+        init_scale: float = 0.0,
+        **options: Any,
+    ) -> None:
+        own = {"steps": steps, "batch_size": batch_size, "seed": seed}
+        super().__init__(optimizer, own | {"init_scale": float(init_scale)}, options)
+
+    def batch_size(self, rows: int) -> int:
+        """Return how many of so many rows one step reads."""
+        return min(self._own["batch_size"] or rows, rows)
+
+    def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:
+        noise = jax.random.normal(self._key(self.steps), guess.weights.shape, jnp.float32)
+        params = self._own["init_scale"] * noise.astype(problem.y.dtype), jnp.zeros_like(guess.bias)
+        rows = len(_population(problem))
+        slopes = jnp.zeros_like(guess.multipliers) if self.batch_size(rows) == rows else None
+        return State(params, self._transformation().init(params), slopes)
+
+    def step(
+        self, problem: Problem, geometry: Geometry, state: State, clock: Array
+    ) -> tuple[State, Array]:
+        slopes = state.slopes
+        if slopes is None:
+            problem = self._batch(problem, clock)
+        else:  # rows on the margin hop across it, and the mean of their slopes is their multiplier
+            rate = 1 / (1 + clock.astype(slopes.dtype) / 10)
+            slopes += rate * (problem.slopes(problem.scores(*state.params)) - slopes)
+
+        def objective(params: tuple[Array, Array]) -> Array:
+            return problem.unit * problem.objective(*params)
+
+        value, gradient = jax.value_and_grad(objective)(state.params)
+        updates, optimizer = self._transformation().update(
+            gradient, state.optimizer, state.params, value=value, grad=gradient, value_fn=objective
+        )
+        params: Any = optax.apply_updates(state.params, updates)
+        return State(params, optimizer, slopes), value / problem.unit
+
+    @jax.default_matmul_precision("highest")
+    def solution(self, problem: Problem, geometry: Geometry, state: State) -> Solution:
+        slopes = state.slopes
+        if slopes is None or problem.loss.squared:
+            slopes = problem.slopes(problem.scores(*state.params))
+        multipliers = problem.loss.project(slopes)
+        return certify(problem, *state.params, multipliers, geometry.mean_squares, stretch=False)
+
+    def _key(self, clock: Leaf) -> Array:
+        return jax.random.fold_in(jax.random.key(self._own["seed"]), clock)
+
+    def _batch(self, problem: Problem, clock: Array) -> Problem:
+        """Return the problem on a batch, weighted to estimate the whole without bias."""
+        population = _population(problem)
+        size = self.batch_size(len(population))
+        drawn = jax.random.randint(self._key(clock), (size,), 0, len(population), jnp.int32)
+        batch = problem.take(population[drawn])
+        return replace(batch, weight=batch.weight * (len(population) / size))
+
+
+def _population(problem: Problem) -> Array:
+    return jnp.arange(len(problem.y)) if problem.real_rows is None else problem.real_rows

@@ -1,0 +1,145 @@
+"""The smooth problem inside the certified solver, and L-BFGS on it.
+
+With multipliers anchored at α₀, a row's loss max_α α·r − qα²/2 becomes smooth when the maximum
+pays (α − α₀)²/(2σ) for leaving the anchor. The maximiser is project(z), with
+z = (α₀ + σr)/(1 + σq), and it is also the slope of the smoothed loss in r. The L1 penalty,
+max_μ μ·w over |μ| ≤ lasso, is smoothed in the same way.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm.problem import Problem
+from jaxsvm.projections import project_box
+from jaxsvm.pytrees import Leaf, pytree
+from jaxsvm.solvers.preconditioners import Preconditioner
+
+
+@pytree
+class Memory:
+    """The latest steps and the changes of gradient that they caused, newest first.
+
+    `optax.scale_by_lbfgs` starts from a multiple of the identity, and takes no preconditioner.
+    """
+
+    steps: Leaf
+    changes: Leaf
+
+    def add(self, step: Array, change: Array) -> "Memory":
+        return jax.tree.map(
+            lambda old, new: jnp.concatenate([new[None], old[:-1]]), self, Memory(step, change)
+        )
+
+    def solve(self, gradient: Array, precondition: Preconditioner) -> Array:
+        """Apply the inverse Hessian that the memory implies (Nocedal's two loops, 1980)."""
+        curvatures = jnp.sum(self.steps * self.changes, axis=(1, 2))
+        pairs = self.steps, self.changes, jnp.where(curvatures > 0, 1 / curvatures, 0)
+
+        def peel(rest: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
+            step, change, inverse = pair
+            share = inverse * jnp.sum(step * rest)
+            return rest - share * change, share
+
+        def restore(result: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
+            step, change, inverse, share = pair
+            return result + (share - inverse * jnp.sum(change * result)) * step, None
+
+        rest, shares = lax.scan(peel, gradient, pairs)
+        return lax.scan(restore, precondition(rest), (*pairs, shares), reverse=True)[0]
+
+
+@pytree
+class Smoothed:
+    """A problem smoothed about its anchors.
+
+    Attributes:
+        problem: The problem.
+        gain: The slope of z in the violations, σ/(1 + σq).
+        lasso_anchor: The anchor of the L1 penalty's multipliers.
+        lasso_gain: Their σ, one for each feature.
+    """
+
+    problem: Problem
+    gain: Leaf
+    lasso_anchor: Leaf
+    lasso_gain: Leaf
+
+    def lasso_multipliers(self, weights: Array) -> Array:
+        lasso = self.problem.penalty.lasso
+        return project_box(self.lasso_anchor + self.lasso_gain * weights, -lasso, lasso)
+
+    def penalty_gradient(self, weights: Array) -> Array:
+        gradient = self.problem.penalty.ridge * weights
+        if self.problem.penalty.lasso is None:
+            return gradient
+        return gradient + self.lasso_multipliers(weights)
+
+    def stiffness(self, weights: Array) -> Array:
+        """Return the diagonal Hessian of the smoothed penalty."""
+        return jax.jvp(self.penalty_gradient, (weights,), (jnp.ones_like(weights),))[1]
+
+    def gradient(self, params: Array, z: Array) -> Array:
+        problem = self.problem
+        coefficients = problem.coefficients(problem.loss.project(z))
+        of_weights = self.penalty_gradient(params[:, :-1]) - problem.features.adjoint(coefficients)
+        of_bias = (problem.tilt() - coefficients.sum(axis=1)) * problem.intercept
+        return jnp.column_stack([of_weights, of_bias])
+
+    def move(self, params: Array, z: Array, direction: Array, slope: Array) -> tuple[Array, Array]:
+        """Go to the minimum along a direction. z is linear in the step, so one product is enough."""
+        problem = self.problem
+        weights, along = params[:, :-1], direction[:, :-1]
+        scores = problem.scores(along, direction[:, -1])
+        change = jax.jvp(problem.violations, (scores,), (scores,))[1]
+
+        def slope_at(step: Array) -> Array:
+            # Only differences from step 0 are summed: the terms themselves cancel to rounding.
+            moved = problem.loss.project(z + step * self.gain * change) - problem.loss.project(z)
+            bent = self.penalty_gradient(weights + step * along) - self.penalty_gradient(weights)
+            return slope + problem.total(moved * change) + jnp.sum(bent * along)
+
+        step = _line_search(slope_at, slope)
+        return params + step * direction, z + step * self.gain * change
+
+    def minimise(
+        self, params: Array, z: Array, memory: Memory, precondition: Preconditioner, steps: int
+    ) -> tuple[Array, Array, Memory, Array]:
+        """Take steps of preconditioned L-BFGS. Return the parameters, z, memory and gradient."""
+
+        def step(_: Array, carry: tuple[Array, Array, Memory, Array]) -> Any:
+            params, z, memory, gradient = carry
+            direction = -memory.solve(gradient, precondition)
+            direction = jnp.where(jnp.isfinite(direction), direction, 0)
+            following, z = self.move(params, z, direction, jnp.sum(direction * gradient))
+            changed = self.gradient(following, z)
+            return following, z, memory.add(following - params, changed - gradient), changed
+
+        return lax.fori_loop(0, steps, step, (params, z, memory, self.gradient(params, z)))
+
+
+def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
+    """Find the root of a rising broken line, by Newton's method inside a bracket."""
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, low, low_slope, high, high_slope, count, _ = carry
+        value, curvature = jax.jvp(slope_at, (step,), (jnp.ones_like(step),))
+        short = value < 0
+        low, low_slope = jnp.where(short, step, low), jnp.where(short, value, low_slope)
+        high, high_slope = jnp.where(short, high, step), jnp.where(short, high_slope, value)
+        newton = step - value / curvature
+        secant = low - low_slope * (high - low) / (high_slope - low_slope)
+        between = jnp.where(low > 0, jnp.sqrt(low * high), secant)
+        fallback = jnp.where(jnp.isinf(high), 8 * step, between)
+        inside = (low < newton) & (newton < high)
+        close = jnp.abs(value) <= -0.1 * slope
+        step = jnp.where(inside, newton, jnp.where(close, step, fallback))
+        return step, low, low_slope, high, high_slope, count + 1, close
+
+    zero = jnp.zeros_like(slope)
+    start = zero + 1, zero, slope, zero + jnp.inf, zero, zero, ~(slope < 0)
+    step, low, *_, close = lax.while_loop(lambda c: ~c[-1] & (c[-2] < 30), refine, start)
+    return jnp.where(slope < 0, jnp.where(close, step, low), 0)

@@ -1,0 +1,132 @@
+"""Kernel values between rows on the host, computed in tiles that fit in a cache.
+
+Every tile has one of very few shapes, so any number of rows compiles almost nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from jaxsvm.blocks import Matrix, as_floats, gather
+from jaxsvm.kernels import Kernel
+from jaxsvm.placement import Placement
+
+TILE_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A kernel on the rows of host matrices.
+
+    Attributes:
+        kernel: The kernel. For "precomputed", a row holds its values against all training rows.
+        offset: What is subtracted from dense rows first, or None to keep sparse rows sparse.
+        dtype: The precision. Calls must come under the matching `jax.enable_x64`.
+    """
+
+    kernel: Kernel
+    offset: np.ndarray | None
+    dtype: np.dtype
+
+    def table(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
+        """Return the square table among some rows of X."""
+        if self.kernel.kind == "precomputed":
+            values = X[np.ix_(rows, rows)]
+            values = values.toarray() if scipy.sparse.issparse(values) else values
+            return placement.put(values.astype(self.dtype, copy=False), row_axis=0)
+        if self.offset is not None and not callable(self.kernel.kind):
+            block = gather(X, rows, self.offset, X.shape[1], self.dtype)
+            return _table(self.kernel, placement.put(block, row_axis=0), placement.put(block))
+        table = np.empty((len(rows), len(rows)), self.dtype)
+        cuts = list(self._cuts(X, rows))
+        for number, (down, chosen, height) in enumerate(cuts):
+            block = self._block(X, chosen)
+            for across, others, width in cuts[0 if callable(self.kernel.kind) else number :]:
+                tile = np.asarray(_table(self.kernel, *self._pair(block, self._block(X, others))))
+                table[down, across] = tile[:height, :width]
+                if not callable(self.kernel.kind):
+                    table[across, down] = tile[:height, :width].T
+        return placement.put(table, row_axis=0)
+
+    def basis(
+        self, Z: Matrix, rows: np.ndarray, coefficients: np.ndarray
+    ) -> list[tuple[Any, Array]]:
+        """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
+        blocks = []
+        for part, chosen, count in self._cuts(Z, rows):
+            padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
+            padded[:, :count] = coefficients[:, part]
+            block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)
+            blocks.append((block, jnp.asarray(padded)))
+        return blocks
+
+    def product(self, basis: list[tuple[Any, Array]], X: Matrix, rows: np.ndarray) -> np.ndarray:
+        """Return Σⱼ cⱼ k(zⱼ, x) for some rows x of X, with shape (outputs, rows)."""
+        results: list[tuple[Array, int]] = []
+        kernel = jax.device_put(jax.tree.map(self.dtype.type, self.kernel))
+        for _, chosen, count in self._cuts(X, rows):
+            block = X[chosen] if self.kernel.kind == "precomputed" else self._block(X, chosen)
+            total = jnp.asarray(np.zeros((len(basis[0][1]), len(chosen)), self.dtype))
+            for other, coefficients in basis:
+                total = _accumulate(total, kernel, coefficients, *self._pair(other, block))
+            if results:
+                results[-1][0].block_until_ready()  # so that few blocks are alive at once
+            results.append((total, count))
+        return np.concatenate(
+            [np.asarray(t, np.float64)[:, :count] for t, count in results], axis=1
+        )
+
+    def _longest(self, X: Matrix) -> int:
+        if self.offset is None and self.kernel.kind != "precomputed":
+            return 1024
+        longest = 1024 if jax.default_backend() == "cpu" else 8192
+        if callable(self.kernel.kind):  # a function may hold a whole row for each pair
+            longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
+        return 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
+
+    def _cuts(self, X: Matrix, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray, int]]:
+        longest = self._longest(X)
+        size = min(longest, 64) if len(rows) <= 256 else longest
+        for start in range(0, len(rows), size):
+            chosen = rows[start : start + size]
+            yield slice(start, start + size), np.resize(chosen, size), len(chosen)
+
+    def _block(self, X: Matrix, rows: np.ndarray) -> Any:
+        if self.offset is None:
+            return scipy.sparse.csr_array(X[rows], dtype=np.float64)
+        return jax.device_put(gather(X, rows, self.offset, X.shape[1], self.dtype), may_alias=True)
+
+    def _pair(self, a: Any, b: Any) -> tuple[Any, ...]:
+        """Return what `_table` needs. SciPy multiplies sparse rows, in time that follows the entries."""
+        if self.kernel.kind == "precomputed":
+            return (as_floats(b[:, a]).T.astype(self.dtype),)
+        if self.offset is not None:
+            return a, b
+        parts = (a @ b.T).toarray(), a.power(2).sum(axis=1), b.power(2).sum(axis=1)
+        return tuple(part.astype(self.dtype) for part in parts)
+
+
+@jax.jit
+def _table(kernel: Kernel, *parts: Array) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    return kernel.table(*parts) if len(parts) == 2 else kernel.table_from_products(*parts)
+
+
+@jax.jit
+def _accumulate(total: Array, kernel: Kernel, coefficients: Array, *parts: Array) -> Array:
+    values = kernel.values(_table(kernel, *parts))
+    return total + jnp.matmul(coefficients, values, precision="highest")
+
+
+def offset_for(kernel: Kernel, X: Matrix, centre: np.ndarray | None) -> np.ndarray | None:
+    """Return the `offset` for X: its centre where one is given, and None where it stays sparse."""
+    if scipy.sparse.issparse(X) and not callable(kernel.kind):
+        return None
+    return np.zeros(X.shape[1]) if centre is None else centre

@@ -1,0 +1,40 @@
+"""What the user is told when a model falls short of a proof."""
+
+import math
+import warnings
+
+from jaxsvm.training import Trained
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped with a duality gap above the tolerance."""
+
+
+def failure(trained: Trained) -> str | None:
+    """Say why a candidate is no model at all, or return None if it is one."""
+    settings = trained.settings
+    if math.isnan(trained.gap) and settings.solver:
+        return f"{settings.solver!r} diverged: lower the learning rate or scale the features"
+    if math.isnan(trained.gap):
+        return (
+            "the numbers overflow, or the kernel is not positive semidefinite: scale the features"
+        )
+    if math.isinf(trained.objective):
+        advice = ", or take more steps if they do not" if settings.solver else ""
+        return f"no hard margin separates the classes: they overlap, so use a finite C{advice}"
+    return None
+
+
+def warn_unproven(trained: Trained, which: str = "the model") -> None:
+    """Warn about a gap above the tolerance, on behalf of the caller's caller."""
+    settings = trained.settings
+    advice = (
+        "it is the best that float64 could prove in time: raise tol, lower C or scale the features"
+    )
+    if settings.solver:
+        advice = (
+            f"its {settings.solver.steps} steps ran out: take more, change the learning rate, "
+            "or name no solver for a proven optimum"
+        )
+    message = f"{which} stopped at a gap of {trained.gap:.2g}, above tol={settings.tol:g}; {advice}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -136,7 +136,7 @@ def grid_search(
         kernels = len({(str(s.gamma), s.degree, s.coef0) for s in candidates})
         trainer = Trainer(data, judge.weights, placement, bar, many_kernels=kernels > 1)
         for chunk in _chunks(trainer, candidates, folds, placement, record is not None):
-            if record and (saved := record.load(chunk[0])) is not None:
+            if record and (saved := record.load(chunk)) is not None:
                 figures[chunk] = saved
                 bar.add(len(chunk) * folds)
                 continue
@@ -152,7 +152,7 @@ def grid_search(
                     best = figures[index, 0, 0], one
             reason = failure(trained[0])
             if record:
-                record.save(chunk[0], figures[chunk])
+                record.save(chunk, figures[chunk])
         scores = figures[..., 0].mean(axis=1)
         if np.isnan(scores).all():
             raise ValueError(

@@ -1,0 +1,257 @@
+"""What the commands do: files in, `fit` or `grid_search`, files out. `cli` has the options."""
+
+import csv
+import importlib.util
+import io
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import scipy.sparse
+
+from jaxsvm.blocks import Matrix, as_floats
+from jaxsvm.decisions import choose
+from jaxsvm.files import write_whole
+from jaxsvm.fitting import fit
+from jaxsvm.inputs import Data, check_data, check_truth
+from jaxsvm.model import Model, rescale
+from jaxsvm.readers import Layout, Table, is_number, read
+from jaxsvm.scoring import Outcome, scorer
+from jaxsvm.search import Search, grid_search
+from jaxsvm.settings import Settings
+from jaxsvm.storage import load, save
+
+
+def search(
+    *,
+    train: Path,
+    model: Path | None,
+    results: Path | None,
+    plot: Path | None,
+    scale: bool,
+    kernel: str,
+    loss: str,
+    values: dict[str, list[Any]],
+    cv: int | None,
+    validation: Path | None,
+    scoring: str | None,
+    checkpoint: Path | None,
+    progress: bool | None,
+    **reading: Any,
+) -> None:
+    """Tune on a file, print the results, and write the outputs that are named."""
+    task = Settings(loss=loss).task
+    scorer(scoring, task == "regression")
+    if cv and validation:
+        raise ValueError("give --cv or --validation, not both")
+    if plot:
+        _check_plot(plot)
+    table = read(
+        train, Layout(labels="classes" if task == "classification" else "numbers", **reading)
+    )
+    held_out = read(validation, table.layout) if validation else None
+    scaling = _ranges(table.X) if scale else None
+    X = rescale(table.X, *scaling) if scaling else table.X
+    with _about(train):
+        if table.y is None and task != "one_class":
+            raise ValueError(
+                "there are no labels: name a CSV's with --target, or call them y in .npz"
+            )
+        data = check_data(X, table.y, None, task)
+    with _about(validation):
+        if held_out and held_out.y is None:
+            raise ValueError("there are no labels to score against")
+
+    values = _with_defaults(values, data, kernel, task)
+    grid = {key: many for key, many in values.items() if len(many) > 1}
+    shared = {key: one[0] for key, one in values.items() if key not in grid}
+    shared |= {"kernel": kernel, "loss": loss, "progress": progress}
+    if plot and len(grid) > 2:
+        raise ValueError(f"--plot draws one or two varying keys, and this grid varies {list(grid)}")
+    if grid:
+        pair = held_out and (rescale(held_out.X, *scaling) if scaling else held_out.X, held_out.y)
+        found = grid_search(
+            X,
+            table.y,
+            grid,
+            cv=cv,
+            validation=pair,
+            scoring=scoring,
+            checkpoint=checkpoint,
+            **shared,
+        )
+        _report(found, scoring)
+    elif cv or results or plot or checkpoint:
+        raise ValueError(
+            "a grid of one point is a plain fit, with no --cv, --results, --plot or --checkpoint"
+        )
+    best = found.best_model if grid else fit(X, table.y, **shared)
+    notes = {"target": table.layout.target, "index_base": table.layout.base}
+    kept = tuple((key, str(note)) for key, note in notes.items() if note is not None)
+    best = replace(best, scaling=scaling, feature_names=table.layout.names, notes=kept)
+    click.echo(best)
+
+    if model:
+        save(best, model)
+    if results:
+        rows = zip(*(column.tolist() for column in found.results.values()), strict=True)
+        write_whole(results, _csv([list(found.results), *rows]).encode())
+    if plot:
+        _draw(found, plot)
+    if held_out and not grid:
+        click.echo(_score(best, held_out, scoring, best.decision_function(held_out.X)))
+
+
+def predict(
+    *,
+    model: Path,
+    data: Path,
+    output: Path | None,
+    scoring: str | None,
+    target: str | None,
+    decimal: str,
+    base: int | None,
+) -> None:
+    """Write a prediction for each row of a file, and report the score if it has labels."""
+    trained = load(model)
+    notes, text = dict(trained.notes), trained.classes.dtype.kind in "Ub"
+    layout = Layout(
+        target=target or notes.get("target"),
+        labels="text" if text else "numbers",
+        decimal=decimal,
+        names=trained.feature_names,
+        base=int(notes["index_base"]) if base is None and "index_base" in notes else base,
+        width=trained.n_features,
+    )
+    table = read(data, layout)
+    with _about(data):
+        if table.y is None and (target or scoring):
+            raise ValueError(f"there are no labels{f' in a column {target!r}' if target else ''}")
+        decisions = trained.decision_function(table.X)
+        score = None if table.y is None else _score(trained, table, scoring, decisions)
+    predicted = choose(decisions, trained.classes, trained.loss == "one_class")
+    lines = _csv([label] for label in predicted.tolist())
+    if output:
+        write_whole(output, lines.encode())
+    else:
+        click.echo(lines, nl=False)
+    if score:
+        click.echo(score, err=not output)
+
+
+def demo() -> None:
+    """Tune an SVM on three quarters of scikit-learn's digits, and test it on the rest."""
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    X, y = load_digits(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(X / 16, y, stratify=y, random_state=0)
+    grid = {"C": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3]}
+    click.echo(f"Handwritten digits, 8 x 8 pixels: {len(y)} to train on and {len(y_test)} to test.")
+    click.echo(f"Training {len(grid['C'])} values of C on 5 folds at once.\n")
+    found = grid_search(X, y, grid, cv=5)
+    _report(found, None)
+    click.echo(f"Test accuracy: {found.best_model.score(X_test, y_test):.4f}")
+
+
+@contextmanager
+def _about(path: Path | None) -> Iterator[None]:
+    """Put a file's name before the errors that its content causes."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Return the shift and factor that map each feature to [−1, 1], and a constant one to 0.
+
+    Data that is mostly zeros gets the factor alone, and so stays sparse.
+    """
+    low, high = as_floats(X.min(axis=0)).ravel(), as_floats(X.max(axis=0)).ravel()
+    factor = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    sparse = scipy.sparse.issparse(X) and 2 * X.nnz < math.prod(X.shape)
+    return np.zeros_like(low) if sparse else (low + high) / 2, factor
+
+
+def _with_defaults(
+    values: dict[str, list[Any]], data: Data, kernel: str, task: str
+) -> dict[str, list[Any]]:
+    """Add values of C and gamma where none are given: powers of 2 around the data's own scale."""
+
+    def around(centre: float, powers: Iterable[int]) -> list[float]:
+        return [2.0 ** (round(math.log2(centre)) + power) for power in powers]
+
+    if task == "one_class":  # it often has no labels to choose by
+        return values
+    spread = max(data.variance * data.X.shape[1], 0) or 1
+    unit = (data.y.std() or 1) if task == "regression" else 1
+    defaults = {"C": around(unit, range(-2, 7, 2))}
+    if kernel == "linear":
+        defaults = {"C": around(unit / spread, range(-6, 9, 2))}
+    if kernel == "rbf":
+        defaults["gamma"] = around(1 / spread, range(-4, 3, 2))
+    if "reg" in values:
+        del defaults["C"]
+    return defaults | values
+
+
+def _report(found: Search, scoring: str | None) -> None:
+    best = ", ".join(f"{key}={value}" for key, value in found.best_params.items())
+    name = _score_name(found.best_model, scoring)
+    click.echo(f"{found.table()}\n\nBest: {best} (held-out {name} {found.best_score:.4f})")
+
+
+def _score_name(model: Model, scoring: str | None) -> str:
+    return scoring or ("r2" if Settings(loss=model.loss).task == "regression" else "accuracy")
+
+
+def _score(model: Model, table: Table, scoring: str | None, decisions: np.ndarray) -> str:
+    """Describe the score of the decisions that a model made on a table's rows."""
+    one_class, y = model.loss == "one_class", table.y
+    classes = np.array([-1, 1]) if one_class else model.classes
+    if classes.dtype == bool and y is not None and y.dtype.kind == "U":
+        y = np.isin(np.char.lower(y), ["true", "1"])
+    y = check_truth(y, len(decisions), classes)
+    if len(classes) and len(unknown := y[~np.isin(y, classes)]):
+        message = f"{len(unknown)} labels, such as {unknown[0].item()!r}, are not the model's"
+        warnings.warn(f"{message} and count as errors", stacklevel=2)
+    outcome = Outcome(y, choose(decisions, classes, one_class), decisions, np.ones(len(y)), classes)
+    score = scorer(scoring, regression=not len(classes))(outcome)
+    return f"{_score_name(model, scoring)} {score:.4f} on {len(y)} rows"
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    """Return rows as CSV. An apostrophe keeps a spreadsheet from running text as a formula."""
+
+    def inert(cell: Any) -> Any:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if formula and len(cell) > 1 and not is_number(cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _check_plot(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{path}: a plot's name must end in .png, .svg or .pdf")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise ValueError("--plot needs matplotlib: install jaxsvm[plots]")
+
+
+def _draw(found: Search, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from jaxsvm.plots import grid_scores
+
+    figure, picture = Figure(layout="constrained"), io.BytesIO()
+    grid_scores(found, ax=figure.add_subplot())
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150)
+    write_whole(path, picture.getvalue())

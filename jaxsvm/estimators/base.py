@@ -1,0 +1,56 @@
+"""What all the estimators do before and after training."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from jaxsvm.blocks import Matrix
+from jaxsvm.estimators.merging import fit_merged
+from jaxsvm.inputs import check_weights
+from jaxsvm.model import Model
+
+# jaxsvm looks for NaN and inf itself, and once is enough.
+ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+class Estimator:
+    """Checks the data, trains a `Model` and spells it out in scikit-learn's attributes."""
+
+    tol: float
+    verbose: int
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on X, of shape (rows, features). Weight k counts as k copies of a row."""
+        X, y, weight = self._check(X, y, sample_weight)
+        self._adopt(self._train(X, y, weight), X, y, weight)
+        return self
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        """Return the keywords of `jaxsvm.fit` that the parameters stand for."""
+        raise NotImplementedError
+
+    def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        if is_outlier_detector(self):
+            X = validate_data(self, X, **ARRAYS)
+            y = np.zeros(X.shape[0])
+        else:
+            X, y = validate_data(self, X, y, y_numeric=not is_classifier(self), **ARRAYS)
+        if is_classifier(self):
+            check_classification_targets(y)
+        return X, y, check_weights(1 if sample_weight is None else sample_weight, len(y))
+
+    def _train(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> Model:
+        return fit_merged(X, y, weight, progress=bool(self.verbose) or None, **self._keywords(y))
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        self.model_ = replace(model, feature_names=names)
+        self.gap_ = model.gap
+        self.n_iter_: Any = len(model.history)
+        self.intercept_: Any = np.array(model.bias, ndmin=1)
+        if model.labels:
+            self.classes_ = model.classes.astype(y.dtype)

@@ -1,0 +1,247 @@
+"""The kernel estimators, with their attributes in LIBSVM's layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.utils import Tags, compute_class_weight
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxsvm.blocks import Matrix
+from jaxsvm.estimators.base import ARRAYS, Estimator
+from jaxsvm.model import Model
+
+_KERNELS = {
+    "linear": (),
+    "rbf": ("gamma",),
+    "poly": ("gamma", "degree", "coef0"),
+    "precomputed": (),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelParameters(BaseEstimator):
+    """The parameters that every estimator with a kernel has."""
+
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-4
+    verbose: int = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _KernelEstimator(Estimator, KernelParameters):
+    shrinking: bool = True
+    cache_size: float = 200
+    max_iter: int = -1
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return a label, a target or ±1 for each row."""
+        X = self._rows(X)
+        return self.model_.predict(X)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The weights of a linear kernel, shape (1, features) or (pairs of classes, features)."""
+        check_is_fitted(self)
+        if (weights := self.model_.weights) is None:
+            raise AttributeError("coef_ needs kernel='linear'")
+        return weights[None] if weights.ndim == 1 else -weights.T
+
+    @cached_property
+    def support_vectors_(self) -> Matrix:
+        """The rows that `support_` names, sparse if X was. Empty for a precomputed kernel."""
+        check_is_fitted(self)
+        if self._vectors is None:
+            return np.empty((0, 0))
+        vectors = self._vectors[np.searchsorted(self.model_.support, self.support_)]
+        return self._container(vectors, dtype=np.float64)
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        kernel = "precomputed" if callable(self.kernel) else self.kernel
+        if kernel not in _KERNELS:
+            raise ValueError(
+                f"kernel must be a function or one of {list(_KERNELS)}, not {kernel!r}: "
+                "only a positive semidefinite kernel has an optimum to prove"
+            )
+        return {name: getattr(self, name) for name in ("tol", *_KERNELS[kernel])} | {
+            "kernel": kernel
+        }
+
+    def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        self._training_rows = X if callable(self.kernel) else None
+        if not callable(self.kernel):
+            return super()._check(X, y, sample_weight)
+        checked = super()._check(self.kernel(X, X), y, sample_weight)
+        del self.n_features_in_  # that of the kernel matrix; the rows may be any objects
+        return checked
+
+    def _rows(self, X: Any) -> Matrix:
+        """Return what the model predicts from."""
+        check_is_fitted(self, "model_")
+        if callable(self.kernel):
+            return self.kernel(X, self._training_rows)
+        return validate_data(self, X, reset=False, **ARRAYS)
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        super()._adopt(model, X, y, weight)
+        self.support_ = model.support.astype(np.int32)
+        self.n_support_ = np.array([len(model.support)], np.int32)
+        self.dual_coef_ = np.array(model.dual_coef.T, ndmin=2)
+        self.shape_fit_, self.fit_status_ = X.shape, int(not model.converged)
+        self._vectors = X[model.support] if model.kernel is None else model.support_vectors
+        self._container: Any = type(X) if scipy.sparse.issparse(X) else np.asarray
+        vars(self).pop("support_vectors_", None)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVC(ClassifierMixin, _KernelEstimator):
+    """`sklearn.svm.SVC`, solved to a proven optimum. More than two classes go one against one.
+
+    `tol` is a relative duality gap. `shrinking`, `cache_size`, `max_iter`, `random_state` and
+    `break_ties` have no effect: ties between votes are always broken by the scores.
+
+    Attributes:
+        support_: The row numbers of the support vectors, class by class.
+        n_support_: How many each class has.
+        dual_coef_: Shape (classes − 1, support vectors): a vector's αy against each other class.
+        intercept_: One for each pair (0, 1), (0, 2), …, (1, 2), …. A positive score votes for the
+            pair's first class, but for the second where there are only two classes.
+        gap_: At most this share of any pair's objective is above the optimum.
+        model_: The `jaxsvm.Model`.
+
+    Example:
+        >>> svc = SVC(C=10).fit([[0.0], [1.0], [4.0]], ["low", "low", "high"])
+        >>> svc.predict([[0.5], [3.5]]).tolist(), svc.gap_ <= svc.tol
+        (['low', 'high'], True)
+    """
+
+    C: float = 1.0
+    class_weight: dict[Any, float] | str | None = None
+    probability: bool | str = "deprecated"
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the label of each row."""
+        return super().predict(X).astype(self.classes_.dtype, copy=False)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores of shape (rows,), (rows, classes), or with "ovo" (rows, pairs)."""
+        X = self._rows(X)
+        if self.decision_function_shape == "ovo" and len(self.classes_) > 2:
+            return -self.model_.outputs(X)
+        return self.model_.decision_function(X)
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        if self.probability not in (False, "deprecated"):
+            raise ValueError(
+                "probability=True is not supported: use "
+                "sklearn.calibration.CalibratedClassifierCV(SVC(), ensemble=False)"
+            )
+        if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
+            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {shape!r}")
+        own = {"C": self.C, "class_weight": self.class_weight, "multiclass": "ovo"}
+        return super()._keywords(y) | own
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        super()._adopt(model, X, y, weight)
+        count = len(self.classes_)
+        own = np.searchsorted(self.classes_, y[model.support])
+        order = np.argsort(own, kind="stable")
+        self.support_, own = self.support_[order], own[order]
+        self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
+        self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
+
+        pairs = np.zeros((count, count), int)
+        pairs[np.triu_indices(count, 1)] = np.arange(len(self.intercept_))
+        rivals = np.arange(count - 1)[:, None]
+        rivals = rivals + (rivals >= own)
+        sign = 1 if count == 2 else -1
+        self.dual_coef_ = sign * self.dual_coef_[(pairs + pairs.T)[own, rivals], order]
+        self.intercept_ *= sign
+
+        self.class_weight_ = np.ones(count)
+        if self.class_weight is not None:
+            with np.errstate(divide="ignore"):  # a class may have no weight
+                self.class_weight_ = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=y, sample_weight=weight
+                )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVR(RegressorMixin, _KernelEstimator):
+    """`sklearn.svm.SVR`, solved to a proven optimum.
+
+    `tol` is a relative duality gap. `shrinking`, `cache_size` and `max_iter` have no effect.
+
+    Attributes:
+        support_: The row numbers of the support vectors.
+        dual_coef_: Their coefficients, shape (1, support vectors).
+        intercept_: Shape (1,).
+        gap_: At most this share of the objective is above the optimum.
+        model_: The `jaxsvm.Model`.
+
+    Example:
+        >>> SVR(C=10, epsilon=0.5).fit([[0.0], [1.0]], [0, 4]).predict([[0.0], [1.0]]).round(2)
+        array([0.5, 3.5])
+    """
+
+    C: float = 1.0
+    epsilon: float = 0.1
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        own = {"loss": "epsilon_insensitive", "C": self.C, "epsilon": self.epsilon}
+        return super()._keywords(y) | own
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class OneClassSVM(OutlierMixin, _KernelEstimator):
+    """`sklearn.svm.OneClassSVM`, solved to a proven optimum. It predicts +1 inside, −1 outside.
+
+    `tol` is a relative duality gap. `shrinking`, `cache_size` and `max_iter` have no effect.
+
+    Attributes:
+        support_: The row numbers of the support vectors.
+        dual_coef_: Their coefficients, shape (1, support vectors). They sum to nu × the rows.
+        offset_: Shape (1,): `score_samples` less `decision_function`.
+        gap_: At most this share of the objective is above the optimum.
+        model_: The `jaxsvm.Model`.
+
+    Example:
+        >>> OneClassSVM(gamma=0.1).fit([[0.0], [1.0], [2.0]]).predict([[1.0], [9.0]]).tolist()
+        [1, -1]
+    """
+
+    nu: float = 0.5
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on X, of shape (rows, features). y is ignored."""
+        super().fit(X, None, sample_weight)
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return a score for each row, which is negative for an outlier."""
+        X = self._rows(X)
+        return self.model_.decision_function(X)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return the scores without the intercept."""
+        return self.decision_function(X) + self.offset_
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        return super()._keywords(y) | {"loss": "one_class", "nu": self.nu}

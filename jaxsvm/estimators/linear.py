@@ -1,0 +1,80 @@
+"""The linear estimators. All but their training is scikit-learn's own."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import svm
+
+from jaxsvm.blocks import Matrix
+from jaxsvm.estimators.base import Estimator
+from jaxsvm.model import Model
+
+
+class _Linear(Estimator):
+    C: float
+    loss: str
+    fit_intercept: bool
+    _validate_params: Any
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        self._validate_params()
+        return {
+            "C": self.C,
+            "loss": self.loss,
+            "fit_intercept": self.fit_intercept,
+            "tol": self.tol,
+        }
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        super()._adopt(model, X, y, weight)
+        self.coef_ = np.array(model.weights.T, ndmin=2 if model.labels else 1, order="C")
+        if not self.fit_intercept:
+            self.intercept_ = 0.0
+
+
+class LinearSVC(_Linear, svm.LinearSVC):
+    """`sklearn.svm.LinearSVC`, solved to a proven optimum with an intercept that is not penalised.
+
+    `tol` is a relative duality gap. `dual`, `intercept_scaling`, `max_iter` and `random_state`
+    have no effect.
+
+    Attributes:
+        coef_: Shape (classes, features), or (1, features) for two classes.
+        intercept_: One for each row of `coef_`.
+        gap_: At most this share of the objective is above the optimum.
+        model_: The `jaxsvm.Model`.
+
+    Example:
+        >>> LinearSVC(loss="hinge", C=10).fit([[0.0], [1.0], [3.0]], [0, 0, 1]).coef_.round(2)
+        array([[1.]])
+    """
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        keywords = super()._keywords(y)
+        keywords |= {"multiclass": self.multi_class, "class_weight": self.class_weight}
+        if self.multi_class == "ovr":
+            return keywords | {"penalty": self.penalty}
+        # Crammer–Singer has one loss and one penalty. With two classes its weights are ±w/2,
+        # which halves the penalty on w.
+        return keywords | {"loss": "hinge", "C": self.C * (2 if len(np.unique(y)) == 2 else 1)}
+
+
+class LinearSVR(_Linear, svm.LinearSVR):
+    """`sklearn.svm.LinearSVR`, solved to a proven optimum with an intercept that is not penalised.
+
+    `tol` is a relative duality gap. `dual`, `intercept_scaling`, `max_iter` and `random_state`
+    have no effect.
+
+    Attributes:
+        coef_: Shape (features,).
+        intercept_: Shape (1,).
+        gap_: At most this share of the objective is above the optimum.
+        model_: The `jaxsvm.Model`.
+
+    Example:
+        >>> LinearSVR(C=10).fit([[0.0], [1.0], [3.0]], [5, 7, 11]).predict([[2.0]]).round(2)
+        array([9.])
+    """
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        return super()._keywords(y) | {"epsilon": self.epsilon}

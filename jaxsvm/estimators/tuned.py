@@ -1,0 +1,179 @@
+"""An `SVC` that tunes itself by cross-validation."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.stats
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.utils.validation import check_is_fitted
+
+from jaxsvm.blocks import Matrix
+from jaxsvm.estimators.kernel import SVC, KernelParameters
+from jaxsvm.estimators.merging import mergeable
+from jaxsvm.inputs import check_data
+from jaxsvm.scoring import Scoring
+from jaxsvm.search import Search, grid_search
+from jaxsvm.settings import Settings
+
+
+def _of_best(name: str) -> Any:
+    return property(lambda self: getattr(self._best, name), doc="That of `best_estimator_`.")
+
+
+@dataclass(eq=False, repr=False)
+class SVCCV(ClassifierMixin, KernelParameters):
+    """`GridSearchCV(SVC(), param_grid)`, with the whole grid trained at once.
+
+    Args:
+        param_grid: A list of values for each parameter of `SVC`, or several such grids. By
+            default C runs over 0.01, 0.1, …, 1000, and gamma over 1/16, 1/4, 1 and 4 times `gamma`.
+        cv: As for `GridSearchCV`: by default five stratified folds, not shuffled.
+        scoring: "accuracy" (the default), "balanced_accuracy", "roc_auc", or any scikit-learn
+            scorer, or its name, that needs only `predict`. Only the first three use weights.
+        n_jobs: Has no effect.
+        C: Like `kernel`, `degree`, `gamma`, `coef0`, `class_weight` and `tol`, the value for the
+            points of the grid that name none.
+
+    Attributes:
+        best_params_: The point with the best mean score; the first, if several share it.
+        best_score_: That score.
+        best_index_: Its place in `cv_results_`.
+        best_estimator_: Its `SVC`, trained on all rows.
+        cv_results_: The columns `params`, `param_<name>`, `split<i>_test_score`,
+            `mean_test_score`, `std_test_score`, `rank_test_score`, `mean_train_score`, `gap` (the
+            largest over the folds) and `converged`.
+
+    Example:
+        >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
+        >>> SVCCV({"C": [0.001, 10]}, cv=3).fit(X, y).best_params_
+        {'C': 10}
+    """
+
+    param_grid: Any = None
+    _: KW_ONLY
+    cv: Any = None
+    scoring: Any = None
+    n_jobs: int | None = None
+    C: float = 1.0
+    class_weight: dict[Any, float] | str | None = None
+
+    classes_ = _of_best("classes_")
+    n_features_in_ = _of_best("n_features_in_")
+    feature_names_in_ = _of_best("feature_names_in_")
+    gap_ = _of_best("gap_")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score every point on every fold, and train the best on all rows."""
+        names = SVC().get_params()
+        best = SVC(**{name: value for name, value in vars(self).items() if name in names})
+        X, y, weight = best._check(X, y, sample_weight)
+        grid = self._default_grid(X, y, weight) if self.param_grid is None else self.param_grid
+        points = list(ParameterGrid(grid))
+        candidates = [self._candidate(best, point)._keywords(y) for point in points]
+        folds = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
+        search = grid_search(
+            X,
+            y,
+            [{name: [value] for name, value in one.items()} for one in candidates],
+            cv=folds,
+            scoring=_scoring(self.scoring, y),
+            sample_weight=weight,
+            progress=bool(self.verbose) or None,
+        )
+        self.best_index_, self.best_score_ = search.best_index, search.best_score
+        self.best_params_, self.n_splits_ = points[search.best_index], len(folds)
+        self.cv_results_ = _results(search, points)
+        self.best_estimator_ = best.set_params(**self.best_params_)
+        merged = mergeable(X, search.best_params["kernel"])  # then `SVC.fit` sees other rows
+        best._adopt(best._train(X, y, weight) if merged else search.best_model, X, y, weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the best estimator's label for each row."""
+        return self._best.predict(X)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the best estimator's scores, shape (rows,) or (rows, classes)."""
+        return self._best.decision_function(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the best estimator's `scoring` on these rows."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return get_scorer(self.scoring or "accuracy")(self._best, X, y, **weights)
+
+    @property
+    def _best(self) -> SVC:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def _default_grid(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> dict[str, list[float]]:
+        grid = {"C": [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0]}
+        if self.kernel in ("rbf", "poly"):
+            data = check_data(X, y, weight, "classification")
+            kernel = Settings(kernel="rbf", gamma=self.gamma).make_kernel(
+                X.shape[1], lambda: data.variance
+            )
+            grid["gamma"] = [float(f"{kernel.gamma * 4**power:.3g}") for power in range(-2, 2)]
+        return grid
+
+    def _candidate(self, shared: SVC, point: dict[str, Any]) -> SVC:
+        if unknown := [name for name in point if name not in shared.__dataclass_fields__]:
+            raise ValueError(f"param_grid names {unknown[0]!r}, which is no parameter of SVC")
+        kernels = self.kernel, point.get("kernel", self.kernel)
+        if kernels[0] != kernels[1] and any(callable(k) or k == "precomputed" for k in kernels):
+            raise ValueError(
+                "a function or 'precomputed' must be the only kernel: give it as SVCCV(kernel=…)"
+            )
+        return replace(shared, **point)
+
+
+class _Predicted(ClassifierMixin, BaseEstimator):
+    """Lets a scorer judge predictions that exist already: they take the place of X."""
+
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return X
+
+
+def _scoring(scoring: Any, y: np.ndarray) -> Scoring:
+    """Translate a scikit-learn scorer for `grid_search`."""
+    if scoring in (None, "accuracy", "balanced_accuracy", "roc_auc"):
+        return scoring
+    scorer, stand_in = get_scorer(scoring), _Predicted(np.unique(y))
+    try:
+        scorer(stand_in, y, y)
+    except (AttributeError, TypeError) as error:
+        raise ValueError(
+            f"scoring must be 'roc_auc' or one scorer that needs only `predict`, not {scoring!r}"
+        ) from error
+    return lambda truth, predicted: scorer(stand_in, predicted, truth)
+
+
+def _results(search: Search, points: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the results under the names that `GridSearchCV` gives them."""
+    results: dict[str, Any] = {}
+    for name in dict.fromkeys(name for point in points for name in point):
+        places = [place for place, point in enumerate(points) if name in point]
+        values = [points[place][name] for place in places]
+        numeric = all(isinstance(value, numbers.Real) for value in values)
+        given = np.array(values) if numeric else np.fromiter(values, object)
+        results[f"param_{name}"] = np.ma.masked_all(len(points), given.dtype)
+        results[f"param_{name}"][places] = given
+    results["params"] = points
+    results |= {f"split{i}_test_score": fold for i, fold in enumerate(search.fold_scores.T)}
+    scores = search.results["score"]
+    ranks = scipy.stats.rankdata(-np.nan_to_num(scores, nan=-np.inf), "min")
+    return results | {
+        "mean_test_score": scores,
+        "std_test_score": search.results["score_std"],
+        "rank_test_score": ranks.astype(np.int32),
+        "mean_train_score": search.results["train_score"],
+        "gap": search.results["gap"],
+        "converged": search.results["converged"],
+    }

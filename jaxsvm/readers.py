@@ -95,11 +95,12 @@ def _read_npz(path: Path, layout: Layout) -> Table:
 class _Lines:
     """A text file as scikit-learn's parser takes it, which knows the line that it is on."""
 
-    read = None  # the parser tells a file from a path by this name, and then only iterates
-
     def __init__(self, file: IO[str]) -> None:
         self.file, self.text, self.number = file, "", 0
         self.rows: list[int] = []  # the line number of each row of data
+
+    def read(self) -> bytes:
+        return b"".join(self)
 
     def __iter__(self) -> Iterator[bytes]:
         for self.number, self.text in enumerate(self.file, 1):  # noqa: B020

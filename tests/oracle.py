@@ -97,18 +97,18 @@ def _problem(X, y, sample_weight, keywords):
 
 def _kernel_matrix(p):
     X, gamma = p.X, p.gamma
+    if p.kernel in ("linear", "precomputed"):
+        return None if p.kernel == "linear" else X
+    if callable(p.kernel):
+        return np.array([[p.kernel(a, b) for b in X] for a in X], float)
     if gamma == "scale":
         mean = np.average(X.mean(axis=1), weights=p.weight)
         gamma = 1 / np.average(((X - mean) ** 2).sum(axis=1), weights=p.weight)
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
-    if callable(p.kernel):
-        return np.array([[p.kernel(a, b) for b in X] for a in X], float)
     if p.kernel == "rbf":
         return np.exp(-gamma * cdist(X, X, "sqeuclidean"))
-    if p.kernel == "poly":
-        return (gamma * X @ X.T + p.coef0) ** p.degree
-    return {"linear": None, "precomputed": X}[p.kernel]
+    return (gamma * X @ X.T + p.coef0) ** p.degree
 
 
 def _parts(p):

@@ -1,0 +1,171 @@
+"""Kernel models, against the oracle and scikit-learn."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracle import assert_proven
+from sklearn import datasets, svm
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import scale
+
+from jaxsvm import fit, grid_search
+
+
+def cauchy(x, z):
+    return 1 / (1 + ((x - z) ** 2).sum())
+
+
+def real(load):
+    """Return 120 standardised rows to train on, their labels, and other rows."""
+    X, y = load(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(X))
+    return scale(X)[order[:120]], y[order[:120]], scale(X)[order[120:150]]
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords"),
+    [
+        ("two", {}),
+        ("two", {"gamma": "auto", "C": 1e4}),
+        ("two", {"gamma": 1e-4, "C": 100}),
+        ("two", {"gamma": 100}),
+        ("two", {"gamma": 1, "C": math.inf}),
+        ("two", {"loss": "squared_hinge", "fit_intercept": False}),
+        ("two", {"kernel": "poly", "degree": 2, "coef0": 1}),
+        ("two", {"kernel": cauchy}),
+        ("two", {"loss": "one_class", "nu": 0.2}),
+        ("two", {"loss": "one_class", "nu": 1}),
+        ("three", {}),
+        ("three", {"multiclass": "ovr"}),
+        ("three", {"multiclass": "weston_watkins"}),
+        ("three", {"multiclass": "crammer_singer"}),
+        ("line", {"loss": "epsilon_insensitive", "C": 10}),
+    ],
+    ids=lambda value: str(value).replace(str(cauchy), "cauchy"),
+)
+def test_every_problem_is_solved_with_and_without_weights(request, row_weights, data, keywords):
+    (X, y), keywords = request.getfixturevalue(data), {"kernel": "rbf"} | keywords
+    for weights in (None, row_weights):
+        assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+
+
+@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine])
+def test_decisions_agree_with_svc(load):
+    X, y, new = real(load)
+    ours = fit(X, y, kernel="rbf", C=3, tol=1e-9)
+    theirs = svm.SVC(C=3, tol=1e-9).fit(X, y)
+    assert_allclose(ours.decision_function(new), theirs.decision_function(new), atol=1e-4)
+    assert ours.support.tolist() == sorted(theirs.support_)
+
+
+def test_a_polynomial_kernel_agrees_with_svc():
+    X, y, new = real(datasets.load_breast_cancer)
+    ours = fit(X, y, kernel="poly", coef0=0.5, tol=1e-9)
+    theirs = svm.SVC(kernel="poly", coef0=0.5, tol=1e-9).fit(X, y)
+    assert_allclose(ours.decision_function(new), theirs.decision_function(new), atol=1e-4)
+
+
+def test_predictions_agree_with_svr():
+    X, y, new = real(datasets.load_diabetes)
+    ours = fit(X, y, kernel="rbf", loss="epsilon_insensitive", C=100, epsilon=5, tol=1e-10)
+    assert_allclose(
+        ours.predict(new), svm.SVR(C=100, epsilon=5, tol=1e-9).fit(X, y).predict(new), 1e-4
+    )
+
+
+def test_scores_agree_with_one_class_svm():
+    X, _, new = real(datasets.load_wine)
+    ours = fit(X, kernel="rbf", loss="one_class", nu=0.2, tol=1e-10)
+    theirs = svm.OneClassSVM(nu=0.2, tol=1e-9).fit(X)
+    assert_allclose(ours.decision_function(new), theirs.decision_function(new), atol=1e-4)
+    assert ours.predict(new).tolist() == theirs.predict(new).tolist()
+
+
+def test_nearly_equal_rows_are_not_all_outliers():
+    X = 1 + 1e-7 * np.eye(3, 4)
+    for gamma in ("scale", "auto"):
+        model = fit(X, kernel="rbf", gamma=gamma, loss="one_class", nu=0.02)
+        assert model.predict(X).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("nu", [0.01, 0.1, 0.5])
+def test_nu_bounds_the_outliers_and_the_support_vectors(two, nu):
+    X, _ = two
+    model = fit(X, kernel="rbf", loss="one_class", nu=nu)
+    assert np.mean(model.predict(X) == -1) <= nu <= len(model.support) / len(X)
+
+
+def test_scores_can_be_rebuilt_from_the_support_vectors(two):
+    X, y = two
+    model = fit(X, y, kernel="rbf", gamma=0.3)
+    rebuilt = rbf_kernel(X, X[model.support], gamma=0.3) @ model.dual_coef + model.bias
+    assert_allclose(model.decision_function(X), rebuilt, atol=1e-5)
+    assert_allclose(model.support_vectors, X[model.support])
+    assert ((model.dual_coef > 0) == (y[model.support] == 1)).all()
+    assert len(model.support) < len(X)
+
+
+def test_rbf_does_not_care_where_the_points_lie(two):
+    X, y = (two[0] - two[0].min()) / np.ptp(two[0]), two[1]
+    near, far = (fit(X + shift, y, kernel="rbf", gamma=10) for shift in (0, 500))
+    assert_proven(far, X, y, kernel="rbf", gamma=10)
+    assert_allclose(far.decision_function(X + 500), near.decision_function(X), atol=5e-3)
+
+
+def test_a_precomputed_kernel_gives_the_same_model(three):
+    X, y = three
+    K = rbf_kernel(X, gamma=0.3)
+    given = fit(K[:50, :50], y[:50], kernel="precomputed", tol=1e-8)
+    theirs = svm.SVC(gamma=0.3, tol=1e-9).fit(X[:50], y[:50])
+    assert_allclose(
+        given.decision_function(K[50:, :50]), theirs.decision_function(X[50:]), atol=1e-3
+    )
+
+
+def test_a_precomputed_kernel_is_sliced_on_both_axes_in_cross_validation(two):
+    X, y = two
+    K, rows = rbf_kernel(X, gamma=0.3), np.arange(len(y))
+    folds = [(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
+    search = grid_search(K, y, {"C": [2.0]}, kernel="precomputed", cv=folds, scoring="roc_auc")
+    expected = cross_val_score(svm.SVC(C=2, gamma=0.3), X, y, cv=folds, scoring="roc_auc")
+    assert_allclose(search.fold_scores[0], expected)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"C": 10}, {"loss": "epsilon_insensitive"}, {"loss": "one_class"}], ids=str
+)
+def test_working_sets_prove_the_optimum_where_the_matrix_does_not_fit(keywords):
+    X, y = datasets.make_moons(500, noise=0.25, random_state=0)
+    model = fit(X, y, kernel="rbf", memory=3 * len(X) ** 2, **keywords)
+    assert_proven(model, X, y, kernel="rbf", **keywords)
+
+
+def test_a_budget_that_nothing_fits_is_refused(two):
+    with pytest.raises(MemoryError, match="memory="):
+        fit(*two, kernel="rbf", memory=100)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"kernel": lambda x, z: jnp.tanh(x @ z - 1)}, "not positive semidefinite"),
+        ({"kernel": lambda x, z: x @ z + x[0]}, "not symmetric"),
+        ({"kernel": lambda x, z: jnp.log(x @ z)}, "NaN"),
+        ({"kernel": "poly", "coef0": -1}, "not positive semidefinite"),
+        ({"kernel": "poly", "gamma": 1e3, "degree": 90}, "overflows"),
+        ({"kernel": "precomputed"}, "square"),
+    ],
+)
+def test_a_bad_kernel_is_refused(two, keywords, cause):
+    with pytest.raises(ValueError, match=cause):
+        fit(*two, **keywords)
+
+
+def test_a_table_of_distances_is_no_kernel(two):
+    X, y = two
+    with pytest.raises(ValueError, match="not positive semidefinite"):
+        fit(-np.log(rbf_kernel(X)), y, kernel="precomputed")

@@ -1,0 +1,1 @@
+"""Time jaxsvm beside other SVM libraries: `python -m benchmarks --help`."""

@@ -8,9 +8,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.patches import Rectangle
 
 from jaxsvm.decisions import decide
@@ -73,7 +72,8 @@ def decision_regions(
         if not one_class:
             height = margins[:, k].reshape(_MESH, _MESH)
             ax.contour(*mesh, height, [margin], colors=[colour], linewidths=1, linestyles="dashed")
-        legend[ax.scatter(*rows[labels == label].T, s=18, color=colour, zorder=3)] = label
+        across, up = rows[labels == label].T
+        legend[ax.scatter(across, up, s=18, color=colour, zorder=3)] = label
     hollow: dict[str, Any] = {"s": 80, "facecolors": "none", "linewidths": 0.8, "zorder": 3}
     squares = ax.scatter(*X[model.support].T, marker="s", edgecolors="black", **hollow)
     legend[squares] = "support vector"
@@ -140,7 +140,7 @@ def grid_scores(search: Search, column: str = "score", *, ax: Axes | None = None
     if max(table.shape) <= _MOST_TICKS:
         for row, place in np.argwhere(np.isfinite(table)):
             value = table[row, place]
-            ink = "black" if image.norm(value) > 0.5 else "white"
+            ink = "black" if value > np.mean(image.get_clim()) else "white"
             ax.text(place, row, f"{value:.3g}", color=ink, size=8, ha="center", va="center")
     _ticks(ax.yaxis, keys[0], names[0])
     _ticks(ax.xaxis, keys[1], names[1])
@@ -197,8 +197,7 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _legend(ax: Axes, names: Mapping[Any, Any]) -> None:
     """Add a legend. Its text is set afterwards, as matplotlib hides names that begin with "_"."""
-    handles: list[Artist] = list(names)
-    legend = ax.legend(handles, [""] * len(handles), fontsize="small")
+    legend = ax.legend(list(names), [""] * len(names), fontsize="small")
     for text, name in zip(legend.get_texts(), names.values(), strict=True):
         text.set(text=str(name), **_PLAIN)
 
@@ -239,7 +238,7 @@ def _scale(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     distinct = {repr(value): value for value in ordered}  # a class_weight dict has no hash
     places = {text: place for place, text in enumerate(distinct)}
     names = [
-        f"{value:.4g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
+        f"{value:.5g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
         for value in distinct.values()
     ]
     return names, np.array([places[repr(value)] for value in listed])
@@ -247,7 +246,7 @@ def _scale(values: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 def _ticks(axis: Axis, key: str, names: list[str]) -> None:
     every = math.ceil(len(names) / _MOST_TICKS)
-    crowded = axis.axis_name == "x" and max(map(len, names)) * len(names[::every]) > 50
-    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(range(0, len(names), every), names[::every], **slant, **_PLAIN)
+    crowded = isinstance(axis, XAxis) and max(map(len, names)) * len(names[::every]) > 50
+    style: dict[str, Any] = _PLAIN | ({"rotation": 30, "ha": "right"} if crowded else {})
+    axis.set_ticks(range(0, len(names), every), names[::every], **style)
     axis.set_label_text(key, **_PLAIN)

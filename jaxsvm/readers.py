@@ -4,6 +4,7 @@ import bz2
 import csv
 import gzip
 import itertools
+import unicodedata
 import warnings
 import zipfile
 import zlib
@@ -233,13 +234,17 @@ def _header(file: IO[str], layout: Layout) -> tuple[int, str, list[str]]:
 
 def _find(name: str, header: list[str]) -> int | None:
     """Return the place of a column. Letter case counts only where it tells columns apart."""
-    for spelling in str, str.casefold:
+    for spelling in str, _folded:
         places = [i for i, other in enumerate(header) if spelling(other) == spelling(name.strip())]
         if len(places) > 1:
             raise ValueError(f"columns {places[0] + 1} and {places[1] + 1} are both named {name!r}")
         if places:
             return places[0]
     return None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _require(name: str, header: list[str]) -> int:
@@ -263,7 +268,7 @@ def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
         line, cell = column.index[bad.argmax()], column.iloc[bad.argmax()]
         cause = "is empty" if pd.isna(cell) else f"has {str(cell)[:40]!r}, not a finite number"
         if isinstance(cell, str) and is_number(cell.replace(",", ".")) and "," in cell:
-            cause += ". If the comma is a decimal mark, give --decimal ,"
+            cause += ". For a decimal comma give --decimal , and write no thousands separators"
         elif bad.all() and isinstance(cell, str):
             cause += ". If it is no feature, leave it out with --ignore"
         raise ValueError(f"line {line}: column {name!r} {cause}")
@@ -275,7 +280,7 @@ def _labels(column: Any, name: str, layout: Layout) -> np.ndarray:
         values = _numbers(column, name, layout.decimal)
         whole = column.str.fullmatch(r"-?[0-9]{1,18}").all()  # a float would round large labels
         return column.to_numpy(np.int64) if whole else values
-    column = column.fillna("").str.strip()
+    column = column.fillna("").str.strip().str.normalize("NFC")
     if (empty := column == "").any():
         raise ValueError(f"line {empty.idxmax()}: column {name!r} is empty")
     if layout.labels == "classes":
@@ -286,7 +291,23 @@ def _labels(column: Any, name: str, layout: Layout) -> np.ndarray:
             raise ValueError(
                 f"column {name!r} looks continuous: for regression give --loss epsilon_insensitive"
             )
+        _warn_of_twins(column, name)
     return column.to_numpy(object).astype(str)
+
+
+def _warn_of_twins(column: Any, name: str) -> None:
+    """Warn of two labels that may be one, typed in two ways."""
+    seen: dict[float | str, str] = {}
+    for line, label in column.drop_duplicates().items():
+        first = seen.setdefault(
+            float(label) if is_number(label) else _folded(label).rstrip("."), label
+        )
+        if first != label:
+            message = (
+                f"line {line}: {label!r} and {first!r} in column {name!r} count as two classes"
+            )
+            warnings.warn(message, stacklevel=2)
+            return
 
 
 def is_number(text: str) -> bool:

@@ -12,6 +12,8 @@ LIBSVM = "1 1:1.5 3:2\n-1\n1 2:-3\n"
 CSV = "a,b,kind,c\n1.5,0,007,2\n0,0,NA,0\n0,-3,7,0\n"
 KIND = Layout(target="kind")
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*'7' and '007'")
+
 
 @pytest.fixture
 def reading(tmp_path):
@@ -111,6 +113,16 @@ def test_csv_labels_stay_as_written(reading, labels):
     content = "a,kind\n" + "".join(f"1,{label}\n" for label in labels)
     table = reading(content, KIND)
     assert table.y.tolist() == reading(content, table.layout).y.tolist() == labels
+
+
+def test_an_accent_is_one_label_however_it_is_stored(reading):
+    assert reading("a,kind\n1,caf\u00e9\n2,cafe\u0301\n", KIND).y.tolist() == ["caf\u00e9"] * 2
+
+
+@pytest.mark.parametrize("labels", [["no", "NO"], ["no", "no."], ["no", "ｎｏ"], ["1", "1.0"]])
+def test_labels_that_look_like_one_get_a_warning(reading, labels):
+    with pytest.warns(UserWarning, match="line 3: .* count as two classes"):
+        assert reading("a,kind\n1,{}\n2,{}\n".format(*labels), KIND).y.tolist() == labels
 
 
 def test_later_csv_files_are_matched_by_column_name(reading):

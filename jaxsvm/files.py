@@ -55,7 +55,7 @@ def read_arrays(path: FilePath, kind: str, version: int) -> tuple[Arrays, Any]:
             metadata = file.metadata() or {}
             if metadata.get("format") != kind:
                 raise ValueError(f"{path} is a safetensors file, but not a {kind}")
-            if metadata.get("version") not in map(str, range(1, version + 1)):
+            if metadata.get("version") not in [str(known) for known in range(1, version + 1)]:
                 raise ValueError(
                     f"{path} has format version {metadata.get('version')}, and this jaxsvm reads "
                     f"up to version {version}: upgrade jaxsvm"

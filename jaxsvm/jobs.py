@@ -46,7 +46,7 @@ def search(
     **reading: Any,
 ) -> None:
     """Tune on a file, print the results, and write the outputs that are named."""
-    task = Settings(loss=loss).task
+    task = Settings(loss=loss).change({key: many[0] for key, many in values.items()}).task
     scorer(scoring, task == "regression")
     if cv and validation:
         raise ValueError("give --cv or --validation, not both")
@@ -75,7 +75,9 @@ def search(
     if plot and len(grid) > 2:
         raise ValueError(f"--plot draws one or two varying keys, and this grid varies {list(grid)}")
     if grid:
-        pair = held_out and (rescale(held_out.X, *scaling) if scaling else held_out.X, held_out.y)
+        pair = None
+        if held_out:
+            pair = rescale(held_out.X, *scaling) if scaling else held_out.X, held_out.y
         found = grid_search(
             X,
             table.y,

@@ -211,7 +211,8 @@ class _Prefixed:
 def _header(file: IO[str], layout: Layout) -> tuple[int, str, list[str]]:
     """Find the header by a name that it must have. Return its line, separator and names."""
     key = layout.names[0] if layout.names else layout.target if layout.width is None else None
-    least, widest = min(2, layout.width or 2), []
+    least = min(2, layout.width or 2)
+    widest: list[str] = []
     for number, line in enumerate(itertools.islice(file, _MOST_TITLE_LINES), 1):
         splits = {
             mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True))

@@ -127,6 +127,7 @@ def test_a_one_class_model_needs_no_labels():
         ("search train.txt -C 1,-1", "C must be positive"),
         ("search train.txt -C one", "C must be positive"),
         ("search train.txt --set degre=2", "unknown keyword 'degre'"),
+        ("search train.txt --set X=1", "unknown keyword 'X'"),
         ("search train.txt --set kernel=poly", "--set kernel"),
         ("search train.txt --scoring best", "scoring must be"),
         ("search train.txt -C 1 --gamma 1 --results r.csv", "plain fit"),

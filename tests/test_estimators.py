@@ -169,7 +169,7 @@ def test_a_kernel_function_may_take_any_objects():
         (SVCCV({"gama": [1]}), "'gama'"),
         (SVCCV({"kernel": ["rbf", "precomputed"]}), "only kernel"),
         (SVCCV(scoring="neg_log_loss"), "needs only `predict`"),
-        (SVCCV(scoring=["accuracy", "f1"]), "one scorer"),
+        (SVCCV(scoring=["accuracy", "f1"]), "'scoring' parameter"),
     ],
 )
 def test_unsupported_parameters_are_named(estimator, message):
@@ -250,7 +250,9 @@ def test_svccv_equals_grid_search_cv(data, options):
     grid = [{"gamma": [0.02, 0.3], "C": [0.7, 20]}, {"gamma": [0.1], "C": [2, 5], "degree": [2]}]
     groups = np.arange(60) % 7 if "cv" in options else None
     ours = SVCCV(grid, tol=1e-9, **options).fit(*data, groups=groups)
-    theirs = GridSearchCV(svm.SVC(tol=1e-9), grid, return_train_score=True, **options)
+    theirs = GridSearchCV(
+        svm.SVC(tol=1e-9, break_ties=True), grid, return_train_score=True, **options
+    )
     theirs.fit(*data, groups=groups)
     assert ours.best_params_ == theirs.best_params_
     assert ours.best_estimator_.C == theirs.best_estimator_.C

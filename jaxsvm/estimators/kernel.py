@@ -76,9 +76,8 @@ class _KernelEstimator(Estimator, KernelParameters):
                 f"kernel must be a function or one of {list(_KERNELS)}, not {kernel!r}: "
                 "only a positive semidefinite kernel has an optimum to prove"
             )
-        return {name: getattr(self, name) for name in ("tol", *_KERNELS[kernel])} | {
-            "kernel": kernel
-        }
+        numbers = {name: getattr(self, name) for name in _KERNELS[kernel]}
+        return {"kernel": kernel, "tol": self.tol, **numbers}
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
         self._training_rows = X if callable(self.kernel) else None
@@ -103,7 +102,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         self.shape_fit_, self.fit_status_ = X.shape, int(not model.converged)
         self._vectors = X[model.support] if model.kernel is None else model.support_vectors
         self._container: Any = type(X) if scipy.sparse.issparse(X) else np.asarray
-        vars(self).pop("support_vectors_", None)
+        self.__dict__.pop("support_vectors_", None)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -78,7 +78,8 @@ class SVCCV(ClassifierMixin, KernelParameters):
         search = grid_search(
             X,
             y,
-            [{name: [value] for name, value in one.items()} for one in candidates],
+            [{key: [one[key]] for key in one if key != "multiclass"} for one in candidates],
+            multiclass="ovo",  # as a key of the grid, two classes would refuse it
             cv=folds,
             scoring=_scoring(self.scoring, y),
             sample_weight=weight,
@@ -150,7 +151,7 @@ def _scoring(scoring: Any, y: np.ndarray) -> Scoring:
         scorer(stand_in, y, y)
     except (AttributeError, TypeError) as error:
         raise ValueError(
-            f"scoring must be 'roc_auc' or one scorer that needs only `predict`, not {scoring!r}"
+            f"scoring must be 'roc_auc' or a scorer that needs only `predict`, not {scoring!r}"
         ) from error
     return lambda truth, predicted: scorer(stand_in, predicted, truth)
 

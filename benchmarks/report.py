@@ -96,7 +96,6 @@ def table(records: list[Record]) -> str:
 def plot(records: list[Record], path: Path) -> None:
     """Draw each row's warm ratio as a bar from 1, and its cold ratio as a dot."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator, NullFormatter
 
     shown = [(row, row.rival, ratio) for row in rows(records) if (ratio := row.ratio(row.rival))]
     figure = Figure(figsize=(8, 1 + 0.28 * len(shown)), layout="constrained")
@@ -111,8 +110,8 @@ def plot(records: list[Record], path: Path) -> None:
     titles = [row.title.replace(" (peers: Crammer–Singer)", "") for row, _, _ in shown]
     axes.set_yticks(range(len(shown)), titles, fontsize=8)
     axes.set(xscale="log", xlabel="times faster than the peer, warm")
-    axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 3)
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+    axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 5)
+    axes.tick_params(which="minor", labelbottom=False)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()

@@ -41,7 +41,7 @@ def optimum(X, y=None, sample_weight=None, **keywords):
         kept = values > 1e-14 * values.max()
         features = vectors[:, kept] * np.sqrt(values[kept])
     if p.fit_intercept and p.loss != "one_class":
-        features = features - features.mean(axis=0)
+        features = features - np.median(features, axis=0)  # which keeps sparse columns sparse
     return p.unit * sum(_minimum(p, features[rows], t, p.weight[rows]) for rows, t, _ in _parts(p))
 
 

@@ -17,7 +17,9 @@ def test_the_textbook_settings_stop_short_and_say_so(iris_pair):
     X, _, y, _ = iris_pair
     with pytest.warns(ConvergenceWarning, match="1000 steps ran out"):
         model = fit(X, y, C=math.inf, solver=DualAscent(optax.sgd, learning_rate=1e-3))
-    assert_allclose(model.dual_coef @ X[model.support], [0.92, 0.81], atol=0.01)
+    # The steps end at w = (0.92, 0.81), which is then stretched to a smallest margin of 1.
+    assert_allclose(0.92 * model.weights / model.weights[0], [0.92, 0.81], atol=0.01)
+    assert ((2 * y - 1) * model.decision_function(X)).min() == pytest.approx(1)
     assert not model.converged
     assert_honest(model, X, y, C=math.inf)
 

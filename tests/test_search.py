@@ -100,7 +100,8 @@ def test_a_grid_too_large_for_memory_runs_in_chunks(line):
 def test_several_grids_make_one_table(two):
     search = grid_search(*two, [CS, {"kernel": ["rbf"], "gamma": [0.1, 1.0]}], cv=FOLDS)
     table = pd.DataFrame(search.results)
-    assert list(table) == ["C", "kernel", "gamma", "score", "score_std", "train_score", "gap", "converged"]
+    figures = ["score", "score_std", "train_score", "gap", "converged"]
+    assert list(table) == ["C", "kernel", "gamma", *figures]
     assert table["kernel"].notna().tolist() == [False, False, True, True]
     assert table["converged"].all()
     assert table["gap"].between(0, 1e-4).all()

@@ -24,7 +24,7 @@ def assert_derivatives(scores, **point):
         up, down = (function(point | {name: value + s * direction})[0] for s in (step, -step))
         slope = np.sum(gradient[name] * direction)
         assert abs(slope) > 1e-4, name
-        assert slope == pytest.approx((up - down) / (2 * step), rel=2e-3), name
+        assert_allclose(slope, (up - down) / (2 * step), rtol=2e-3, err_msg=name)
 
 
 def test_one_vmap_solves_different_data(two, two_apart):
@@ -103,7 +103,7 @@ def test_the_slope_of_the_objective_in_c_is_the_total_loss(two):
     X, y = two
     slope = jax.jit(jax.grad(lambda C: solve(X, y, C=C).objective))(0.5)
     margins = (2 * y - 1) * fit(X, y, C=0.5, tol=1e-8).decision_function(X)
-    assert slope == pytest.approx(np.maximum(0, 1 - margins).sum(), rel=2e-3)
+    assert_allclose(slope, np.maximum(0, 1 - margins).sum(), rtol=2e-3)
 
 
 def test_bad_shapes_and_keywords_raise(two):

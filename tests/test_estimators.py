@@ -247,7 +247,8 @@ def test_the_model_is_that_of_fit_and_knows_its_columns():
     ],
 )
 def test_svccv_equals_grid_search_cv(data, options):
-    grid = [{"gamma": [0.02, 0.3], "C": [0.7, 20]}, {"gamma": [0.1], "C": [2, 5], "degree": [2]}]
+    # C and gamma are large enough for free support vectors, which make the intercepts unique.
+    grid = [{"gamma": [0.05, 0.3], "C": [3.0, 20]}, {"gamma": [0.1], "C": [2, 5], "degree": [2]}]
     groups = np.arange(60) % 7 if "cv" in options else None
     ours = SVCCV(grid, tol=1e-9, **options).fit(*data, groups=groups)
     theirs = GridSearchCV(

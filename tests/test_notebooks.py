@@ -8,6 +8,7 @@ import nbformat
 import numpy as np
 import pytest
 from nbclient import NotebookClient
+from sklearn.svm import SVC
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -105,9 +106,14 @@ def test_kernels_and_text():
         pictures=3,
         warnings=0,
         gamma="search.best_params['gamma']",
-        moons="search.best_model.score(X_test, y_test)",
+        C="search.best_params['C']",
+        X="X",
+        y="y",
+        X_test="X_test",
+        scores="search.best_model.decision_function(X_test)",
         text="accuracy",
     )
     assert found["gamma"] == 1
-    assert found["moons"] > 0.9
+    peer = SVC(C=found["C"], gamma=1, tol=1e-8).fit(found["X"], found["y"])
+    assert found["scores"] == pytest.approx(peer.decision_function(found["X_test"]), abs=0.05)
     assert found["text"] > 0.85

@@ -17,9 +17,9 @@ class Split(NamedTuple):
     """Rows and class numbers to train on, and others to test on if there are any."""
 
     X: Any
-    y: np.ndarray
+    y: Any
     X_test: Any = None
-    y_test: np.ndarray | None = None
+    y_test: Any = None
 
     def first(self, rows: int | None) -> "Split":
         """Return at most so many rows of each part."""

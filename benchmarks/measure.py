@@ -85,7 +85,7 @@ def _notes(request: Record) -> Iterator[Record]:
     copies, one_class = 1, peer and work.sampled_class is not None
     if peer and work.steps:
         copies = len(ParameterGrid(work.grid))
-    elif one_class:
+    elif peer and work.sampled_class is not None:
         copies, split = len(np.unique(split.y)), split.against_the_rest(work.sampled_class)
     if library == "reference":
         yield {"bound": objectives.reference(request["problem"], split)}

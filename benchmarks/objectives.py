@@ -43,7 +43,7 @@ def evaluate(fitted: Fitted, split: Split) -> dict[str, Any]:
     """Return the primal objective, and for a kernel model a dual bound on the optimum."""
     if fitted.problem is None:
         return {}
-    problem = {"C": 1.0, "loss": "hinge"} | fitted.problem
+    problem: dict[str, Any] = {"C": 1.0, "loss": "hinge"} | fitted.problem
     bias = np.ravel(fitted.bias).astype(float)
     coefficients = np.reshape(fitted.coefficients, (-1, len(bias))).astype(float)
     if fitted.support is None:

@@ -31,7 +31,7 @@ def certify(
         rest: With a kernel, `problem.remainder_scores` of the multipliers' coefficients.
         stretch: Whether a model that separates the classes may be scaled to an exact margin.
     """
-    coefficients = problem.coefficients(multipliers)
+    coefficients = problem.net_coefficients(multipliers)
     size, hidden = jnp.sum(weights**2 * mean_squares[None]) / len(weights), jnp.zeros_like(bias[0])
     if problem.remainder is None:
         scores = problem.scores(weights, bias)
@@ -61,7 +61,7 @@ def certify(
     gap = jnp.where(objective == 0, 0, slack / jnp.abs(objective))
     gap = jnp.where(jnp.isposinf(objective) & jnp.isinf(problem.loss.C), 1, gap)
     if problem.remainder is None:
-        coefficients = problem.coefficients(feasible)
+        coefficients = problem.net_coefficients(feasible)
     model = scale * weights, scale * bias, multipliers, scale * coefficients, scale * scores
     return Solution(*model, objective, dual, rounding, jnp.where(jnp.isnan(dual), jnp.nan, gap))
 
@@ -114,11 +114,11 @@ def _dual(
     if problem.intercept and problem.frozen is None:
         feasible = problem.loss.balance(multipliers, problem.y, problem.weight)
     elif problem.intercept:  # a working set leaves the balancing to the whole problem
-        imbalance = problem.coefficients(multipliers).sum(axis=1) - problem.tilt()
+        imbalance = problem.net_coefficients(multipliers).sum(axis=1) - problem.tilt()
         price += jnp.abs(imbalance).sum() * jnp.abs(violations).mean()
-    coefficients = problem.coefficients(feasible)
+    coefficients = problem.net_coefficients(feasible)
     if problem.remainder is not None:  # no entry of a kernel matrix exceeds its diagonal
-        moved = jnp.abs(coefficients - problem.coefficients(multipliers)).sum(axis=1)
+        moved = jnp.abs(coefficients - problem.net_coefficients(multipliers)).sum(axis=1)
         price += problem.remainder.largest * jnp.sum(moved**2) / 2
     pull = problem.features.adjoint(coefficients)
     share, conjugate = problem.penalty.conjugate(pull)

@@ -215,12 +215,8 @@ class Ladder:
             )
             stages = kernel_stages(len(rows), lane.loss.shape[0], True)
             stages = [one for one in stages if one.double == stage.double] or stages
-            with jax.enable_x64(stages[0].double):
-                _, remainder, _ = part.space.layout(stages[0], self.intercept, False, placement)
-                assert remainder is not None
-                own = np.asarray(_inner(remainder.source, guess.coefficients))
-            part.frozen = replace(frozen, scores=guess.scores - guess.bias[:, None] - own)
             (result,) = part.solve([lane], Progress(1, False), [guess], stages)
+            remainder = part.remainder
             return result.solution, Remainder(
                 None, dtype.type(remainder.largest), dtype.type(remainder.typical)
             )
@@ -249,7 +245,4 @@ class Ladder:
         return results
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
-def _inner(source: Remainder, coefficients: jax.Array) -> jax.Array:
-    return source.inner(coefficients)
+

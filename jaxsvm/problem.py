@@ -38,16 +38,20 @@ class Penalty:
 
 @pytree
 class Frozen:
-    """What rows outside a working set contribute while their multipliers are held still.
+    """The state of a larger problem, from which a working set of its rows moves on.
+
+    The working set's model is the change from that state, so its rounding shrinks with the change.
 
     Attributes:
-        scores: Their part of the scores of the working rows.
-        pull: The sum of their coefficients, less the tilt of the whole problem.
+        multipliers: The working rows' multipliers in that state.
+        scores: Their scores, without the intercept.
+        imbalance: The net pull of all rows on the intercept.
         objective: The objective of the whole problem.
     """
 
+    multipliers: Leaf
     scores: Leaf
-    pull: Leaf
+    imbalance: Leaf
     objective: Leaf
 
 
@@ -117,7 +121,7 @@ class Problem:
 
     def tilt(self) -> Leaf:
         """Return the objective's slope in the intercept, besides that of the rows' losses."""
-        return self.loss.tilt(self.weight) if self.frozen is None else -self.frozen.pull
+        return self.loss.tilt(self.weight) if self.frozen is None else -self.frozen.imbalance
 
     def objective(self, weights: Array, bias: Array) -> Array:
         """Return the primal value of explicit weights, for a finite C."""
@@ -133,6 +137,10 @@ class Problem:
         """Return how hard the multipliers pull each score up: αᵢyᵢ for two classes."""
         scores = jnp.zeros((self.loss.shape[0], len(self.y)), self.y.dtype)
         return jax.grad(lambda s: -self.total(multipliers * self.violations(s)))(scores)
+
+    def net_coefficients(self, multipliers: Array) -> Array:
+        """Return the coefficients that make up the model: in a working set, only their change."""
+        return self.coefficients(multipliers - (0 if self.frozen is None else self.frozen.multipliers))
 
     def remainder_scores(self, coefficients: Array) -> Array:
         """Return the part of a kernel model's scores that the explicit features leave out."""

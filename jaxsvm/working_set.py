@@ -92,15 +92,11 @@ class WorkingSets:
             if free.sum() > 0.75 * size:
                 size = min(2 * size, self.largest_size, len(weight))
             rows = _choose(urgency, free, size, random)
-            outside = np.ones(len(weight), bool)
-            outside[rows] = False
-            pull = counted[:, outside].sum(axis=1) - lane.loss.tilt(weight)
+            imbalance = counted.sum(axis=1) - lane.loss.tilt(weight.astype(np.float64))
             level = found.objective if np.isfinite(found.objective) else found.dual
-            frozen = Frozen(None, pull, level)
-            part = replace(found, weights=None, bias=bias, multipliers=multipliers[:, rows])
-            part = replace(
-                part, coefficients=counted[:, rows], scores=rest[:, rows] + bias[:, None]
-            )
+            frozen = Frozen(multipliers[:, rows], rest[:, rows], imbalance, level)
+            part = replace(found, weights=0, bias=bias, multipliers=frozen.multipliers)
+            part = replace(part, scores=frozen.scores + bias[:, None])
             easier = replace(
                 lane.solver, tol=float(np.clip(W["frac"] * gap, 0.4 * tol, max(tol, 1e-2)))
             )

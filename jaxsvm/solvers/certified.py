@@ -97,7 +97,7 @@ class Certified:
         zero, lasso = jnp.zeros((), problem.y.dtype), problem.penalty.lasso
         anchor = Anchor(problem.loss.project(guess.multipliers))
         weights, scores = guess.weights, guess.scores
-        pull = problem.features.adjoint(problem.coefficients(anchor.multipliers))
+        pull = problem.features.adjoint(problem.net_coefficients(anchor.multipliers))
         if lasso is not None:
             anchor = replace(anchor, lasso=pull.clip(-lasso, lasso))
         if problem.remainder is not None:
@@ -147,7 +147,7 @@ class Certified:
             moved += jnp.nansum((point.lasso - anchor.lasso) ** 2 / (2 * lasso_gain))
             weights = jnp.where(jnp.abs(point.lasso) < problem.penalty.lasso, 0, weights)
         if anchor.rest is not None:
-            rest = problem.remainder_scores(problem.coefficients(point.multipliers))
+            rest = problem.remainder_scores(problem.net_coefficients(point.multipliers))
             point = replace(point, rest=rest)
         found = certify(
             problem, weights, bias, point.multipliers, geometry.mean_squares, point.rest

@@ -84,7 +84,7 @@ class Smoothed:
 
     def gradient(self, params: Array, z: Array) -> Array:
         problem = self.problem
-        coefficients = problem.coefficients(problem.loss.project(z))
+        coefficients = problem.net_coefficients(problem.loss.project(z))
         of_weights = self.penalty_gradient(params[:, :-1]) - problem.features.adjoint(coefficients)
         of_bias = (problem.tilt() - coefficients.sum(axis=1)) * problem.intercept
         return jnp.column_stack([of_weights, of_bias])

@@ -16,7 +16,7 @@ def certify(
     weights: Array,
     bias: Array,
     multipliers: Array,
-    mean_squares: Array,
+    mean_squares: Array | None,
     rest: Array | None = None,
     stretch: bool = True,
 ) -> Solution:
@@ -27,12 +27,14 @@ def certify(
         weights: The model's weights. With a kernel they follow from the multipliers instead.
         bias: The model's intercepts.
         multipliers: Any multipliers inside the loss's feasible set.
-        mean_squares: The mean square of each feature, from which rounding is estimated.
+        mean_squares: The mean square of each feature, from which rounding is estimated, if known.
         rest: With a kernel, `problem.remainder_scores` of the multipliers' coefficients.
         stretch: Whether a model that separates the classes may be scaled to an exact margin.
     """
     coefficients = problem.net_coefficients(multipliers)
-    size, hidden = jnp.sum(weights**2 * mean_squares[None]) / len(weights), jnp.zeros_like(bias[0])
+    size, hidden = 2 * [jnp.zeros_like(bias[0])]
+    if mean_squares is not None:
+        size = jnp.sum(weights**2 * mean_squares[None]) / len(weights)
     if problem.remainder is None:
         scores = problem.scores(weights, bias)
     else:

@@ -16,6 +16,7 @@ import scipy.sparse
 
 from jaxsvm.blocks import row_blocks
 from jaxsvm.files import FilePath, read_arrays, write_arrays
+from jaxsvm.hosts import Spread, exchange
 from jaxsvm.inputs import Data
 from jaxsvm.scoring import Scoring
 from jaxsvm.settings import Settings
@@ -72,6 +73,12 @@ class Checkpoint:
             )
         return checkpoint
 
+    def agree(self) -> None:
+        """Forget the points that some other process has no record of, so that all redo them."""
+        shared = functools.reduce(np.intersect1d, exchange(list(self.finished)))
+        for index in set(self.finished) - set(shared.tolist()):
+            del self.finished[index]
+
     def load(self, indices: Sequence[int]) -> np.ndarray | None:
         """Return the figures of these points, or None unless all of them are finished."""
         if all(index in self.finished for index in indices):
@@ -96,7 +103,9 @@ def _pieces(value: Any, outer: tuple[int, ...]) -> Iterator[bytes]:
     """Spell a value out, in the same way in every process. `outer` holds what contains it."""
     if id(value) in outer:
         return
-    if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
+    if isinstance(value, Spread):
+        yield from (digest.tobytes() for digest in exchange(_digest(value.local)))
+    elif isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
         yield f"{value.dtype}{value.shape}".encode()
         for rows in row_blocks(value) if value.ndim == 2 else [...]:
             yield np.asarray(value[rows]).tobytes()

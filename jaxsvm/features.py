@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.experimental import sparse
 
@@ -48,6 +49,14 @@ class Rows:
     def inner(self, coefficients: Array) -> Array:
         """Return the coefficients times X Xᵀ, which is never formed."""
         return self.scores(self.adjoint(coefficients))
+
+    def sketch(self, rank: int) -> tuple[Array, Array]:
+        """Return P K and P K Pᵀ, for orthonormal probes P that lean towards K's leading directions."""
+        rows, dtype = self.shape[0], self.matrix.dtype
+        noise = jnp.sin(jnp.arange(rank * rows, dtype=dtype).reshape(rank, rows) ** 2)
+        probes = jnp.linalg.qr(self.inner(noise).T)[0].T
+        images = self.inner(probes)
+        return images, images @ probes.T
 
     def diagonal(self) -> Array:
         """Return the diagonal of X Xᵀ."""
@@ -150,6 +159,11 @@ class Table:
     def inner(self, coefficients: Array) -> Array:
         return coefficients @ self.matrix
 
+    def sketch(self, rank: int) -> tuple[Array, Array]:
+        """As `Rows.sketch`, with evenly spaced rows as the probes."""
+        rows = np.arange(rank) * len(self.matrix) // rank
+        return self.matrix[rows], self.matrix[rows][:, rows]
+
     def diagonal(self) -> Array:
         return jnp.diagonal(self.matrix)
 
@@ -174,22 +188,17 @@ class Remainder:
 def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
-    This is the randomised Nyström approximation with one power step (Martinsson and Tropp, 2020,
-    section 14). Its accuracy only affects speed, because the remainder is exact.
+    This is the Nyström approximation. Its accuracy only affects speed, as the remainder is exact.
     """
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
-    noise = jnp.sin(jnp.arange(min(rank, rows) * rows, dtype=dtype).reshape(-1, rows) ** 2)
-    probes = (
-        jnp.linalg.qr(source.inner(noise).T)[0].T if rank < rows else jnp.eye(rows, dtype=dtype)
-    )
-    images = source.inner(probes)
-    values, vectors = jnp.linalg.eigh(images @ probes.T)
+    images, core = source.sketch(rank)
+    values, vectors = jnp.linalg.eigh(core)
     rounding = 16 * jnp.finfo(dtype).eps * values[-1]
     basis = images.T @ (vectors * jnp.where(values > rounding, values**-0.5, 0)[None])
     left_over = diagonal - jnp.sum(basis**2, axis=1)
     indefinite = jnp.minimum(values[0] / values[-1], left_over.min() / diagonal.max()) < -1e-3
     largest = jnp.where(indefinite, jnp.nan, diagonal.max())
-    return Dense(basis), Remainder(
-        source, largest, values[-1] * jnp.linalg.norm(values / values[-1].clip(min=1e-30)) / rows
-    )
+    unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
+    typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
+    return Dense(basis), Remainder(source, largest, typical)

@@ -67,14 +67,15 @@ def fit(
         (0.5, True)
     """
     settings = Settings().change(keywords)
-    data = check_data(X, y, sample_weight, settings.task)
+    placement = Placement.choose(devices, memory, X)
+    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts)
     settings.check(len(data.classes))
     check_effective(settings.departures(), [settings], len(data.classes))
     with Progress(1, progress) as bar:
-        trainer = Trainer(data, data.weight[None], Placement.choose(devices, memory, data.X), bar)
+        trainer = Trainer(data, data.weight[None], placement, bar)
         (trained,) = trainer.train([(settings, 0)])
     if reason := failure(trained):
         raise ValueError(reason)
     if not trained.converged:
-        warn_unproven(trained)
-    return trainer.model(trained)
+        warn_unproven(settings, trained.gap)
+    return trained.model(data, trainer.X)

@@ -42,7 +42,7 @@ def make_folds(cv: Any, data: Data, groups: Any = None) -> tuple[np.ndarray, lis
                     f"fold {number} has no training row of class {data.classes[lost[0]].item()!r}: "
                     "use stratified folds, and at least two rows of each class"
                 )
-    return weights, [test for _, test in pairs]
+    return weights, [test[data.weight[test] > 0] for _, test in pairs]
 
 
 def _dealt(count: int, data: Data) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -11,6 +11,7 @@ import scipy.sparse
 from jax.experimental import sparse as jax_sparse
 
 from jaxsvm.blocks import Matrix, as_floats, row_blocks
+from jaxsvm.hosts import exchange, join
 
 MOST_CLASSES = 10_000
 
@@ -62,20 +63,20 @@ class Data:
         return check_weights(sample_weight * factors[self.y], name="class_weight × sample_weight")
 
 
-def check_data(X: Any, y: Any, sample_weight: Any, task: str) -> Data:
+def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool) -> Data:
     """Check everything that a fit is given, before anything is compiled."""
     names, X = column_names(X), check_matrix(X)
     rows = X.shape[0]
     if 0 in X.shape:
         raise ValueError(f"X is empty: its shape is {X.shape}")
-    classes = np.empty(0)
     if task == "one_class":
         y = np.zeros(rows)
-    elif task == "regression":
-        y = check_targets(y, rows)
     else:
-        classes, y = _encode(check_labels(y, rows))
+        y = check_targets(y, rows) if task == "regression" else check_labels(y, rows)
     weight = np.ones(rows) if sample_weight is None else check_weights(sample_weight, rows)
+    if across_hosts:
+        X, y, weight = join(X), np.concatenate(exchange(y)), np.concatenate(exchange(weight))
+    classes, y = _encode(y) if task == "classification" else (np.empty(0), y)
     return Data(X, y, classes, weight, names)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import scipy.linalg
 
 from jaxsvm.blocks import Matrix, row_blocks
+from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.tiles import Tiles, offset_for
@@ -23,6 +24,7 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
         _check_square(X)
     proven = kernel.kind == "poly" and kernel.coef0 >= 0
     rows = np.arange(0, X.shape[0], -(-X.shape[0] // (64 if proven else SAMPLE)))
+    X = np.asarray(X[:]) if isinstance(X, Spread) else X
     host = Placement.choose(jax.local_devices(backend="cpu")[:1], None, None)
     with jax.enable_x64(True), jax.default_device(host.devices[0]):
         tiles = Tiles(kernel, offset_for(kernel, X, None), np.dtype(np.float64))
@@ -41,9 +43,11 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
 
 
 def _check_square(X: Matrix) -> None:
+    if isinstance(X, Spread):
+        raise ValueError("a precomputed kernel needs one process: pass devices=jax.local_devices()")
     if X.shape[0] != X.shape[1]:
         raise ValueError(f"a precomputed kernel matrix must be square, not {X.shape}")
-    largest = float(abs(X.diagonal()).max())
+    largest = max(float(X.max()), -float(X.min()))
     for rows in row_blocks(X):
         if abs(X[rows].astype(np.float64) - X[:, rows].T).max() > 1e-4 * largest:
             raise ValueError("a precomputed kernel matrix must be symmetric")

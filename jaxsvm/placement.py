@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxsvm.hosts import exchange
+
 AXIS = "devices"
 SMALL_BYTES = 2**20
 """Below this size, splitting the rows of one model over devices only slows it down."""
@@ -33,12 +35,14 @@ class Placement:
         cls, devices: Sequence[Any] | Mesh | None, memory: float | None, X: Any
     ) -> "Placement":
         """Use the devices that the user names, else those that hold X, else all local ones."""
-        named = devices is not None
+        named, spread = devices is not None, jax.process_count() > 1
         resident = isinstance(X, jax.Array) and X.committed
         if isinstance(devices, Mesh):
             devices = list(devices.devices.flat)
         elif devices is None and resident:
             devices = list(X.sharding.addressable_devices_indices_map(X.shape))
+        elif devices is None and spread:
+            devices = jax.devices()
         elif devices is None:
             default = jax.config.jax_default_device
             devices = (
@@ -53,7 +57,21 @@ class Placement:
         if memory is not None and not (isinstance(memory, int | float) and memory > 0):
             raise ValueError(f"memory must be a positive number of bytes, not {memory!r}")
         sharded = resident and not X.sharding.is_fully_replicated
-        return cls(tuple(devices), memory or _capacity(devices), sharded, named)
+        placement = cls(tuple(devices), memory or _capacity(devices), sharded, named)
+        if placement.across_hosts:  # all must reach the same decisions, and hold rows in order
+            ordered = tuple(sorted(devices, key=lambda device: device.process_index))
+            return replace(
+                placement, devices=ordered, memory=float(min(exchange(placement.memory)))
+            )
+        return placement
+
+    @property
+    def across_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def local_device(self) -> Any:
+        return _local(self.devices)[0]
 
     @property
     def on_cpu(self) -> bool:
@@ -67,18 +85,25 @@ class Placement:
     def lane_shares(self) -> int:
         return 1 if self.split_rows else len(self.devices)
 
-    def arrange(self, data_bytes: float, lanes: int, divisible: bool) -> "Placement":
+    def arrange(self, data_bytes: float, lanes: int, divisible: bool, spread: bool) -> "Placement":
         """Decide between rows and lanes, for data of this size that may or may not be split."""
         alone = lanes == 1 and (self.named or data_bytes > SMALL_BYTES)
-        if divisible and (self.split_rows or alone or data_bytes > self.memory / 2):
+        if divisible and (self.split_rows or spread or alone or data_bytes > self.memory / 2):
             return replace(self, split_rows=len(self.devices) > 1)
-        return replace(self, devices=self.devices[:lanes], split_rows=False)
+        used = self.devices if self.across_hosts else self.devices[:lanes]
+        return replace(self, devices=used, split_rows=False)
+
+    def alone(self) -> "Placement":
+        """Keep to one device of this process."""
+        return replace(self, devices=(self.local_device,), split_rows=False)
 
     def with_precision(self, double: bool) -> "Placement":
         """Move to the host's CPU where float64 is wanted and the devices have none."""
         if double and self.devices[0].platform not in ("cpu", "gpu"):
-            host = jax.local_devices(backend="cpu")[:1]
-            return Placement(tuple(host), _capacity(host))
+            everywhere = jax.devices("cpu") if self.across_hosts else []
+            hosts = {device.process_index: device for device in everywhere}
+            devices = tuple(hosts.values()) or tuple(jax.local_devices(backend="cpu")[:1])
+            return Placement(devices, _capacity(devices), self.split_rows and self.across_hosts)
         return self
 
     def require(self, needed: float, what: str) -> None:
@@ -95,17 +120,33 @@ class Placement:
 
     def put(self, tree: Any, row_axis: int | None = None) -> Any:
         """Place arrays that all lanes share, split along `row_axis` if rows are split."""
-        if self.split_rows and row_axis is not None:
-            return jax.device_put(tree, self._sharding(*[None] * row_axis, AXIS), may_alias=True)
-        return jax.device_put(tree, self._sharding(), may_alias=True)
+        split = self.split_rows and row_axis is not None
+        return self._put(tree, *([None] * (row_axis or 0) + [AXIS]) * split)
 
     def put_lanes(self, tree: Any) -> Any:
         """Place arrays with one entry for each lane."""
-        return jax.device_put(tree, self._sharding(*[AXIS] * (self.lane_shares > 1)))
+        return self._put(tree, *[AXIS] * (self.lane_shares > 1))
 
-    def over_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compile `function(shared, *lanes)`, written for one lane, for all of them."""
-        return _over_lanes(function, self._mesh if self.lane_shares > 1 else None)
+    def put_own(self, rows: np.ndarray) -> jax.Array:
+        """Join each process's own rows, equally many, into one array."""
+        return jax.make_array_from_process_local_data(self._sharding(AXIS), rows)
+
+    def over_lanes(self, function: Callable[..., Any], quick: bool) -> Callable[..., Any]:
+        """Compile `function(shared, lane)` for all lanes; `quick` where compiling takes the longer."""
+        return _over_lanes(
+            function, self._mesh if self.lane_shares > 1 else None, self.on_cpu, quick
+        )
+
+    def _put(self, tree: Any, *axes: str | None) -> Any:
+        sharding = self._sharding(*axes)
+        if not self.across_hosts:
+            return jax.device_put(tree, sharding, may_alias=True)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(
+                np.shape(x), sharding, np.asarray(x).__getitem__
+            ),
+            tree,
+        )
 
     @cached_property
     def _mesh(self) -> Mesh:
@@ -118,19 +159,33 @@ class Placement:
 
 
 @cache
-def _over_lanes(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
+def _over_lanes(
+    function: Callable[..., Any], mesh: Mesh | None, cpu: bool, quick: bool
+) -> Callable[..., Any]:
     mapped = jax.vmap(function, in_axes=(None, 0))
     if mesh is not None:  # each device runs its own loops, and never waits for another's lanes
         specs = PartitionSpec(), PartitionSpec(AXIS)
         mapped = jax.shard_map(
             mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
         )
-    return jax.jit(mapped)
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if cpu and quick else {}
+    if (
+        cpu and jax.__version_info__ < (0, 11) and OLD[0]
+    ):  # half the compile time; later versions lack it
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(mapped, compiler_options=options)
+
+
+OLD = [1]
+
+
+def _local(devices: Sequence[Any]) -> list[Any]:
+    return [device for device in devices if device.process_index == jax.process_index()]
 
 
 def _capacity(devices: Sequence[Any]) -> float:
     """Return what each device can spare: most of an accelerator, or half of the host."""
-    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := (_local(devices)[0].memory_stats() or {}).get("bytes_limit"):
         return 0.9 * limit
     pages = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 16e9
-    return pages / 2 / len(devices)
+    return pages / 2 / len(_local(devices))

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxsvm.hosts import fetch
 from jaxsvm.margins import Loss
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Penalty, Problem, Solution
@@ -40,14 +41,15 @@ class Lane:
 
 @dataclass(frozen=True)
 class Result:
-    """A lane's solution on the host, with its history and the precision that found it."""
+    """A lane's solution on the host, with its history."""
 
     solution: Solution
     history: np.ndarray
 
-    @property
-    def double(self) -> bool:
-        return self.solution.scores.dtype == np.float64
+    def then(self, later: "Result") -> "Result":
+        """Join a later attempt to this one: both histories, and the solution with the smaller gap."""
+        better = later.solution.gap <= self.solution.gap or np.isnan(self.solution.gap)
+        return Result((later if better else self).solution, np.r_[self.history, later.history])
 
 
 @dataclass(frozen=True)
@@ -82,20 +84,24 @@ class Pool:
         while live.any():
             if fresh.any():
                 starts = [
-                    self._guess(index, lanes, guesses[index], solutions if certified else {})
+                    guesses[index] or borrow(index, lanes, solutions if certified else {})
                     if new
                     else None
                     for index, new in zip(slots, fresh, strict=True)
                 ]
                 device_lanes = self._stack([lanes[index] for index in slots])
                 started = self._call(_start, (device_lanes, self._stack_guesses(starts, lanes[0])))
-                state = started if fresh.all() else self._call(_merge, (fresh, started, state))
+                state = (
+                    started
+                    if fresh.all()
+                    else self._call(_merge, (self.placement.put_lanes(fresh), started, state))
+                )
                 clock *= not fresh.all()
             steps = self._round_length(len(slots), bool(waiting) and certified)
             state, report = self._call(
                 _advance, (device_lanes, state), np.int32(clock), np.int32(steps)
             )
-            history, counts, finished, gaps = jax.device_get(report)
+            history, counts, finished, gaps = fetch(report)
             clock += int(counts.max())
             for slot in np.flatnonzero(live):
                 histories[slots[slot]].append(history[slot, : counts[slot]])
@@ -108,7 +114,7 @@ class Pool:
             fresh = np.zeros_like(live)
             if len(ended):
                 found = state.best if certified else self._call(_solution, (device_lanes, state))
-                leaves, structure = jax.tree.flatten(jax.device_get(found))
+                leaves, structure = jax.tree.flatten(fetch(found))
             for slot in ended:
                 solutions[slots[slot]] = structure.unflatten([leaf[slot].copy() for leaf in leaves])
                 live[slot] = fresh[slot] = bool(waiting)
@@ -122,7 +128,10 @@ class Pool:
         return [Result(solutions[i], np.concatenate(histories[i])) for i in range(len(lanes))]
 
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
-        return self.placement.over_lanes(function)((self.problem, self.geometry, *numbers), lanes)
+        shared = self.problem, self.geometry, *self.placement.put(numbers)
+        return self.placement.over_lanes(function, quick=self.width * self.work < 1e8)(
+            shared, lanes
+        )
 
     def _round_length(self, width: int, contended: bool) -> int:
         """Rounds last some tenths of a second, or far less while lanes wait for a place."""
@@ -133,25 +142,9 @@ class Pool:
         """Return the places to keep. A narrower pool is another compile, so it must pay well."""
         shares = self.placement.lane_shares
         width = -(-len(live) // (4 * shares)) * shares
-        pays = self.placement.on_cpu and (len(live) - width) * self.work > NARROW[0]
+        pays = self.placement.on_cpu and shares == 1 and (len(live) - width) * self.work > NARROW[0]
         order = np.argsort(~live, kind="stable")
         return order[:width] if pays and 0 < live.sum() <= width else order
-
-    def _guess(
-        self, index: int, lanes: Sequence[Lane], given: Solution | None, solved: dict[int, Solution]
-    ) -> Solution | None:
-        """Return the given guess, or the nearest good solution for the same labels."""
-        loss = lanes[index].loss
-        alike = [
-            other
-            for other, solution in solved.items()
-            if getattr(lanes[other].loss, "positive", 0) == getattr(loss, "positive", 0)
-            and solution.gap < 0.1
-        ]
-        if given is not None or not alike:
-            return given
-        nearest = min(alike, key=lambda other: abs(other - index))
-        return adapted(solved[nearest], lanes[nearest].loss, loss)
 
     def _stack(self, trees: Sequence[Any]) -> Any:
         dtype = self.problem.y.dtype
@@ -177,12 +170,23 @@ class Pool:
 NARROW = [4e9]
 
 
-def adapted(solution: Solution, old: Loss, new: Loss) -> Solution:
-    """Turn the solution for one C into a guess for another: rows on the bound stay on it."""
-    if new.squared or np.isinf(new.C) or new.C > 16 * old.C:
-        return solution
-    bound = solution.multipliers >= 0.999 * old.C
-    return replace(solution, multipliers=np.where(bound, new.C, solution.multipliers))
+def borrow(index: int, lanes: Sequence[Lane], solved: dict[int, Solution]) -> Solution | None:
+    """Make a guess from the nearest good solution for the same labels, if there is one."""
+    new = lanes[index].loss
+    alike = [
+        other
+        for other, solution in solved.items()
+        if getattr(lanes[other].loss, "positive", 0) == getattr(new, "positive", 0)
+        and solution.gap < 0.1
+    ]
+    if not alike:
+        return None
+    nearest = min(alike, key=lambda other: abs(other - index))
+    guess, old = solved[nearest], lanes[nearest].loss
+    if new.squared or not new.C < 16 * old.C:
+        return guess
+    bound = guess.multipliers >= 0.999 * old.C  # rows on the bound stay on it
+    return replace(guess, multipliers=np.where(bound, new.C, guess.multipliers))
 
 
 def _start(shared: tuple[Problem, Geometry], lanes: tuple[Lane, Solution]) -> Any:

@@ -140,7 +140,9 @@ class Problem:
 
     def net_coefficients(self, multipliers: Array) -> Array:
         """Return the coefficients that make up the model: in a working set, only their change."""
-        return self.coefficients(multipliers - (0 if self.frozen is None else self.frozen.multipliers))
+        return self.coefficients(
+            multipliers - (0 if self.frozen is None else self.frozen.multipliers)
+        )
 
     def remainder_scores(self, coefficients: Array) -> Array:
         """Return the part of a kernel model's scores that the explicit features leave out."""

@@ -15,12 +15,12 @@ from jaxsvm.decisions import decide
 from jaxsvm.features import Dense, Rows, Sparse, Table, split
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem import Problem, Solution
-from jaxsvm.pytrees import Leaf, pytree, select, static
+from jaxsvm.pytrees import Leaf, pytree, static
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.implicit import differentiable
 from jaxsvm.solvers.preconditioners import survey
-from jaxsvm.solvers.stages import LARGEST_FACTOR, Stage, kernel_stages, linear_stages
+from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
 
 
 @pytree
@@ -163,15 +163,15 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
         problems.penalty.lasso is not None,
     )
     if isinstance(source, Table):
-        stages = kernel_stages(rows, outputs, stored=True)
+        stages = kernel_stages(rows, outputs, True, False, newton=True)
         features, remainder = split(lax.stop_gradient(source), stages[0].rank)
         shared = {"features": features, "remainder": replace(remainder, source=source)}
     else:
-        stages = linear_stages(rows, source.shape[1], outputs, lasso)
+        stages = linear_stages(rows, source.shape[1], outputs, lasso, False, newton=True)
         shared = {"features": source}
     stage: Stage = replace(stages[0], patience=max(stages[0].patience, 200))
-    rotate = not stage.capacity and not lasso and shared["features"].shape[1] <= LARGEST_FACTOR
-    geometry = survey(lax.stop_gradient(shared["features"]), problems.intercept, rotate)
+
+    geometry = survey(lax.stop_gradient(shared["features"]), problems.intercept, stage.rotate)
 
     def one(problem: Problem) -> Solution:
         problem = replace(problem, **shared)

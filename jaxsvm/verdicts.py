@@ -3,7 +3,8 @@
 import math
 import warnings
 
-from jaxsvm.training import Trained
+from jaxsvm.candidates import Trained
+from jaxsvm.settings import Settings
 
 
 class ConvergenceWarning(UserWarning):
@@ -25,9 +26,8 @@ def failure(trained: Trained) -> str | None:
     return None
 
 
-def warn_unproven(trained: Trained, which: str = "the model") -> None:
+def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> None:
     """Warn about a gap above the tolerance, on behalf of the caller's caller."""
-    settings = trained.settings
     advice = (
         "it is the best that float64 could prove in time: raise tol, lower C or scale the features"
     )
@@ -36,5 +36,5 @@ def warn_unproven(trained: Trained, which: str = "the model") -> None:
             f"its {settings.solver.steps} steps ran out: take more, change the learning rate, "
             "or name no solver for a proven optimum"
         )
-    message = f"{which} stopped at a gap of {trained.gap:.2g}, above tol={settings.tol:g}; {advice}"
+    message = f"{which} stopped at a gap of {gap:.2g}, above tol={settings.tol:g}; {advice}"
     warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -92,8 +92,9 @@ class Descent(Optimised):
         slopes = state.slopes
         if slopes is None or problem.loss.squared:
             slopes = problem.slopes(problem.scores(*state.params))
-        multipliers = problem.loss.project(slopes)
-        return certify(problem, *state.params, multipliers, geometry.mean_squares, stretch=False)
+        # A mean never quite forgets: rows that left the margin long ago keep a trace.
+        multipliers = problem.loss.project(jnp.where(slopes > 1e-3 * slopes.max(), slopes, 0))
+        return certify(problem, *state.params, multipliers, None, stretch=False)
 
     def _key(self, clock: Leaf) -> Array:
         return jax.random.fold_in(jax.random.key(self._own["seed"]), clock)

@@ -1,0 +1,143 @@
+"""The labels and weights that go with a space, and the running of lanes on it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from jaxsvm.placement import Placement
+from jaxsvm.pool import Lane, Pool, Result
+from jaxsvm.problem import Frozen, Problem, Solution
+from jaxsvm.progress import Progress
+from jaxsvm.solvers.certified import Certified
+from jaxsvm.solvers.descent import Descent
+from jaxsvm.solvers.stages import Stage
+from jaxsvm.spaces import Space
+from jaxsvm.threads import serial_lapack
+
+Guesses = Sequence[Solution | None]
+Run = Callable[[Stage, Sequence[Lane], Guesses, Progress], list[Result]]
+
+CHEAPER_THAN_COMPILING = 4e9
+P = dict(div=3, min=16)
+
+
+@dataclass
+class Task:
+    """What the lanes of one pool share.
+
+    Attributes:
+        space: The rows.
+        y: Their labels.
+        weights: Their weights, one row for each fold.
+        intercept: Whether the model has one.
+        placement: The devices.
+        frozen: Where the rows are a working set, the state of the whole problem.
+        width: How many lanes ran at once the last time.
+    """
+
+    space: Space
+    y: np.ndarray
+    weights: np.ndarray
+    intercept: bool
+    placement: Placement
+    frozen: Frozen | None = None
+    width: int = 0
+
+    @contextmanager
+    def scope(self, stage: Stage) -> Iterator[Placement]:
+        """Enter a stage's precision, on devices that have it."""
+        placement = self.placement.with_precision(stage.double)
+        small = max(stage.rank or min(self.space.width, len(self.y)), stage.capacity / 4) <= 1024
+        with (
+            jax.enable_x64(stage.double),
+            jax.default_device(placement.local_device),
+            serial_lapack() if small else nullcontext(),
+        ):
+            yield placement
+
+    def run(
+        self, stage: Stage, lanes: Sequence[Lane], guesses: Guesses, progress: Progress
+    ) -> list[Result]:
+        """Run lanes through one stage, as many at once as memory allows."""
+        lane, space, dtype = lanes[0], self.space, stage.dtype
+        data_bytes, lane_bytes, work = self.cost(stage, lane)
+        with self.scope(stage) as placement:
+            placement.require(data_bytes + lane_bytes, f"a fit on {space.real.sum():,} rows")
+            room = max(1, int(placement.lane_memory(data_bytes) / lane_bytes))
+            self.width = self._width(lanes, room, work, placement)
+            features, remainder, geometry = space.layout(stage, self.intercept, placement)
+            frozen = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), self.frozen)
+            drawn = isinstance(lane.solver, Descent) and not space.real.all()
+            problem = Problem(
+                features=features,
+                y=placement.put(self.y.astype(dtype), row_axis=0),
+                weight=placement.put(self.weights.astype(dtype), row_axis=1),
+                loss=None,
+                penalty=None,
+                intercept=self.intercept,
+                remainder=remainder,
+                frozen=placement.put(frozen),
+                real_rows=placement.put(np.int32(np.flatnonzero(space.real))) if drawn else None,
+            )
+            return Pool(problem, geometry, placement, self.width, work).run(
+                lanes, guesses, progress
+            )
+
+    def cost(self, stage: Stage, lane: Lane) -> tuple[float, float, float]:
+        """Estimate a device's bytes for the data and for one lane, and the operations in a step."""
+        (outputs, constraints), rows, entries = lane.loss.shape, len(self.y), self.space.entries()
+        width = self.space.width if stage.rank is None else stage.rank
+        unknowns, dual = outputs * (width + 1), stage.rank is not None
+        product, elementwise = 4 * outputs * entries, 400 * (constraints * rows + unknowns)
+        if isinstance(lane.solver, Certified):
+            inner = 4 * rows * unknowns if dual else product
+            work = 2e7 + (stage.inner_steps + 2) * (inner + elementwise) + dual * product / 2
+            work += 2 * stage.capacity * unknowns**2
+            held = 24 * constraints * rows + 80 * unknowns
+            held += (
+                bool(stage.capacity) * unknowns * (3 * unknowns + stage.capacity * (outputs + 1))
+            )
+        else:
+            batch = lane.solver.batch_size(rows) if isinstance(lane.solver, Descent) else rows
+            work = 1e5 + (product + elementwise / 4) * batch / rows
+            held = 10 * (constraints * rows + unknowns)
+        size = stage.dtype.itemsize / self.placement.row_shares
+        return size * (entries + 2 * dual * rows * width), size * held, work
+
+    def affordable(self, stages: Sequence[Stage], lane: Lane) -> list[Stage]:
+        """Return the stages that fit the memory budget."""
+        return [one for one in stages if sum(self.cost(one, lane)[:2]) <= self.placement.memory]
+
+    def _width(self, lanes: Sequence[Lane], room: int, work: float, placement: Placement) -> int:
+        """Return how many lanes run at once: the same on each device, and evenly in each batch."""
+        shares = placement.lane_shares
+        each = -(-len(lanes) // shares)
+        if isinstance(lanes[0].solver, Certified) and placement.on_cpu:
+            # On a CPU a lane that waits for a neighbour's solution saves more than width gains.
+            room = min(room, max(P["min"], -(-each // P["div"])), 128)
+            if each <= self.width // shares <= room and self.width * work < CHEAPER_THAN_COMPILING:
+                return self.width
+        batches = -(-each // room)
+        return -(-each // batches) * shares
+
+
+def climb(
+    run: Run, stages: Sequence[Stage], lanes: Sequence[Lane], guesses: Guesses, progress: Progress
+) -> list[Result]:
+    """Give each stage the lanes that the one before left unproven, and keep each lane's best."""
+    best: dict[int, Result] = {}
+    unproven, guesses = list(range(len(lanes))), list(guesses)
+    for stage in stages:
+        attempts = [replace(lanes[i], solver=stage.solver(lanes[i].solver.tol)) for i in unproven]
+        results = run(stage, attempts, [guesses[i] for i in unproven], progress)
+        for i, result in zip(unproven, results, strict=True):
+            best[i] = best[i].then(result) if i in best else result
+            guesses[i] = best[i].solution if best[i].solution.gap < 0.5 else None
+        unproven = [i for i in unproven if not best[i].solution.gap <= lanes[i].solver.tol]
+        if not unproven:
+            break
+    progress.add(len(unproven))
+    return [best[i] for i in range(len(lanes))]

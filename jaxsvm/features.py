@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+
 from jax import Array
 from jax.experimental import sparse
 
@@ -50,14 +50,6 @@ class Rows:
         """Return the coefficients times X Xᵀ, which is never formed."""
         return self.scores(self.adjoint(coefficients))
 
-    def sketch(self, rank: int) -> tuple[Array, Array]:
-        """Return P K and P K Pᵀ, for orthonormal probes P that lean towards K's leading directions."""
-        rows, dtype = self.shape[0], self.matrix.dtype
-        noise = jnp.sin(jnp.arange(rank * rows, dtype=dtype).reshape(rank, rows) ** 2)
-        probes = jnp.linalg.qr(self.inner(noise).T)[0].T
-        images = self.inner(probes)
-        return images, images @ probes.T
-
     def diagonal(self) -> Array:
         """Return the diagonal of X Xᵀ."""
         return self.squares(axis=1)
@@ -87,7 +79,9 @@ class Dense(Rows):
 
 @jax.custom_batching.custom_vmap
 def _wide_product(matrix: sparse.BCSR, vectors: Array) -> Array:
-    return (matrix @ vectors.T).T
+    # On a CPU, columns that do not fill a vector register cost more than the sixteen that do.
+    padded = jnp.pad(vectors, ((0, -len(vectors) % 16), (0, 0)))
+    return (matrix @ padded.T).T[: len(vectors)]
 
 
 @_wide_product.def_vmap
@@ -159,11 +153,6 @@ class Table:
     def inner(self, coefficients: Array) -> Array:
         return coefficients @ self.matrix
 
-    def sketch(self, rank: int) -> tuple[Array, Array]:
-        """As `Rows.sketch`, with evenly spaced rows as the probes."""
-        rows = np.arange(rank) * len(self.matrix) // rank
-        return self.matrix[rows], self.matrix[rows][:, rows]
-
     def diagonal(self) -> Array:
         return jnp.diagonal(self.matrix)
 
@@ -176,11 +165,13 @@ class Remainder:
         source: What multiplies by the whole of K.
         largest: The largest diagonal entry of K, or NaN if K is plainly not a kernel matrix.
         typical: The root mean square of the entries of K.
+        ease: How far each row's multiplier may step, against the others: long rows step less.
     """
 
     source: Rows | Table
     largest: Leaf
     typical: Leaf
+    ease: Leaf = None
 
 
 @partial(jax.jit, static_argnames="rank")
@@ -188,12 +179,14 @@ class Remainder:
 def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
-    This is the Nyström approximation. Its accuracy only affects speed, as the remainder is exact.
+    This is the Nyström approximation after one power step.
+    Its accuracy only affects speed, as the remainder is exact.
     """
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
-    images, core = source.sketch(rank)
-    values, vectors = jnp.linalg.eigh(core)
+    probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
+    images = source.inner(probes)
+    values, vectors = jnp.linalg.eigh(images @ probes.T)
     rounding = 16 * jnp.finfo(dtype).eps * values[-1]
     basis = images.T @ (vectors * jnp.where(values > rounding, values**-0.5, 0)[None])
     left_over = diagonal - jnp.sum(basis**2, axis=1)
@@ -201,4 +194,16 @@ def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     largest = jnp.where(indefinite, jnp.nan, diagonal.max())
     unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
     typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
-    return Dense(basis), Remainder(source, largest, typical)
+    relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
+    ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
+    return Dense(basis), Remainder(source, largest, typical, ease)
+
+
+def _probes(source: Rows | Table, rank: int, rows: int, dtype: Any) -> Array:
+    """Return orthonormal vectors that lean towards the leading directions."""
+    if isinstance(source, Table):
+        leaning = source.matrix[jnp.arange(rank) * (rows // rank)]
+    else:
+        noise = jnp.sin(jnp.arange(rank * rows, dtype=dtype).reshape(rank, rows) ** 2)
+        leaning = source.inner(noise)
+    return jnp.linalg.qr(leaning.T)[0].T

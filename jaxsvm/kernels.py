@@ -23,14 +23,14 @@ class Kernel:
     coef0: Leaf = 0.0
     degree: int = static(default=3)
 
-    def table(self, A: Array, B: Array) -> Array:
-        """Return the table between two sets of dense rows."""
+    def table(self, A: Array, B: Array, squares: tuple[Array, Array]) -> Array:
+        """Return the table between two sets of dense rows, given their squared lengths."""
         if callable(self.kind):
             with jax.default_matmul_precision("highest"):
                 rows = jax.vmap(jax.vmap(self.kind, (None, 0)), (0, None))(A, B)
             return rows.reshape(len(A), len(B)).astype(A.dtype)
         products = jnp.einsum("ad,bd->ab", A, B, precision="highest")
-        return self.table_from_products(products, jnp.sum(A**2, axis=1), jnp.sum(B**2, axis=1))
+        return self.table_from_products(products, *squares)
 
     def table_from_products(self, products: Array, squares_a: Array, squares_b: Array) -> Array:
         """Return the table from the rows' inner products and squared lengths."""
@@ -53,4 +53,4 @@ class Kernel:
         if self.kind == "rbf":  # distances from inner products cancel unless the rows are centred
             centre = jax.lax.stop_gradient(B.mean(axis=0, keepdims=True))
             A, B = A - centre, B - centre
-        return self.values(self.table(A, B))
+        return self.values(self.table(A, B, (jnp.sum(A**2, axis=1), jnp.sum(B**2, axis=1))))

@@ -169,14 +169,9 @@ def _over_lanes(
             mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
         )
     options: dict[str, Any] = {"xla_backend_optimization_level": 1} if cpu and quick else {}
-    if (
-        cpu and jax.__version_info__ < (0, 11) and OLD[0]
-    ):  # half the compile time; later versions lack it
+    if cpu and jax.__version_info__ < (0, 11):  # half the compile time; later versions lack it
         options["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(mapped, compiler_options=options)
-
-
-OLD = [1]
 
 
 def _local(devices: Sequence[Any]) -> list[Any]:

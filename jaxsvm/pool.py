@@ -23,6 +23,9 @@ from jaxsvm.solvers.base import LONGEST_ROUND, advance, blank
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.preconditioners import Geometry
 
+CHEAPER_THAN_COMPILING = 4e9
+"""The operations in a step below which a better pool width does not repay its compile."""
+
 
 @pytree
 class Lane:
@@ -142,7 +145,11 @@ class Pool:
         """Return the places to keep. A narrower pool is another compile, so it must pay well."""
         shares = self.placement.lane_shares
         width = -(-len(live) // (4 * shares)) * shares
-        pays = self.placement.on_cpu and shares == 1 and (len(live) - width) * self.work > NARROW[0]
+        pays = (
+            self.placement.on_cpu
+            and shares == 1
+            and (len(live) - width) * self.work > CHEAPER_THAN_COMPILING
+        )
         order = np.argsort(~live, kind="stable")
         return order[:width] if pays and 0 < live.sum() <= width else order
 
@@ -165,9 +172,6 @@ class Pool:
                 ):  # a kernel's basis differs between stages
                     target[slot] = source
         return self.placement.put_lanes(stacked)
-
-
-NARROW = [4e9]
 
 
 def borrow(index: int, lanes: Sequence[Lane], solved: dict[int, Solution]) -> Solution | None:

@@ -171,7 +171,12 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
         shared = {"features": source}
     stage: Stage = replace(stages[0], patience=max(stages[0].patience, 200))
 
-    geometry = survey(lax.stop_gradient(shared["features"]), problems.intercept, stage.rotate)
+    geometry = survey(
+        lax.stop_gradient(shared["features"]),
+        problems.intercept,
+        stage.rotate,
+        lax.stop_gradient(shared.get("remainder")),
+    )
 
     def one(problem: Problem) -> Solution:
         problem = replace(problem, **shared)

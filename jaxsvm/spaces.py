@@ -79,7 +79,9 @@ class Space:
             features, remainder = self._source(stage.dtype, placement), None
             if stage.rank is not None:
                 features, remainder = split(features, stage.rank)
-            geometry = survey(features, intercept, stage.rotate) if stage.patience else None
+            geometry = (
+                survey(features, intercept, stage.rotate, remainder) if stage.patience else None
+            )
             self._held = key, (features, remainder, geometry)
         return self._held[1]
 

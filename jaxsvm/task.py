@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsvm.placement import Placement
-from jaxsvm.pool import Lane, Pool, Result
+from jaxsvm.pool import CHEAPER_THAN_COMPILING, Lane, Pool, Result
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
 from jaxsvm.solvers.certified import Certified
@@ -19,9 +19,6 @@ from jaxsvm.threads import serial_lapack
 
 Guesses = Sequence[Solution | None]
 Run = Callable[[Stage, Sequence[Lane], Guesses, Progress], list[Result]]
-
-CHEAPER_THAN_COMPILING = 4e9
-P = dict(div=3, min=16)
 
 
 @dataclass
@@ -117,7 +114,7 @@ class Task:
         each = -(-len(lanes) // shares)
         if isinstance(lanes[0].solver, Certified) and placement.on_cpu:
             # On a CPU a lane that waits for a neighbour's solution saves more than width gains.
-            room = min(room, max(P["min"], -(-each // P["div"])), 128)
+            room = min(room, max(16, -(-each // 3)), 128)
             if each <= self.width // shares <= room and self.width * work < CHEAPER_THAN_COMPILING:
                 return self.width
         batches = -(-each // room)

@@ -42,7 +42,8 @@ class Tiles:
             return placement.put(values.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
             block = gather(X, rows, self.offset, X.shape[1], self.dtype)
-            return _table(self.kernel, placement.put(block, row_axis=0), placement.put(block))
+            both = block, np.einsum("nd,nd->n", block, block)
+            return _table(self.kernel, placement.put(both, row_axis=0), placement.put(both))
         table = np.empty((len(rows), len(rows)), self.dtype)
         cuts = list(self._cuts(X, rows))
         for number, (down, chosen, height) in enumerate(cuts):
@@ -82,6 +83,17 @@ class Tiles:
             [np.asarray(t, np.float64)[:, :count] for t, count in results], axis=1
         )
 
+    def slab(self, X: Matrix, some: np.ndarray, blocks: list[Any]) -> Array:
+        """Return the kernel's values between some rows of X and all of `blocks`, side by side."""
+        kernel, own = jax.tree.map(self.dtype.type, self.kernel), self._block(X, some)
+        return jnp.concatenate(
+            [_values(kernel, *self._pair(own, block)) for block in blocks], axis=1
+        )
+
+    def blocks(self, X: Matrix, rows: np.ndarray) -> list[Any]:
+        """Prepare rows for `slab`. The last block is padded."""
+        return [self._block(X, chosen) for _, chosen, _ in self._cuts(X, rows)]
+
     def _longest(self, X: Matrix) -> int:
         if self.offset is None and self.kernel.kind != "precomputed":
             return 1024
@@ -100,7 +112,8 @@ class Tiles:
     def _block(self, X: Matrix, rows: np.ndarray) -> Any:
         if self.offset is None:
             return scipy.sparse.csr_array(X[rows], dtype=np.float64)
-        return jax.device_put(gather(X, rows, self.offset, X.shape[1], self.dtype), may_alias=True)
+        block = gather(X, rows, self.offset, X.shape[1], self.dtype)
+        return jax.device_put((block, np.einsum("nd,nd->n", block, block)), may_alias=True)
 
     def _pair(self, a: Any, b: Any) -> tuple[Any, ...]:
         """Return what `_table` needs. SciPy multiplies sparse rows, in time that follows the entries."""
@@ -113,16 +126,23 @@ class Tiles:
 
 
 @jax.jit
-def _table(kernel: Kernel, *parts: Array) -> Array:
+def _table(kernel: Kernel, *parts: Any) -> Array:
     if len(parts) == 1:
         return parts[0]
-    return kernel.table(*parts) if len(parts) == 2 else kernel.table_from_products(*parts)
+    if len(parts) == 3:
+        return kernel.table_from_products(*parts)
+    (A, squares_a), (B, squares_b) = parts
+    return kernel.table(A, B, (squares_a, squares_b))
+
+
+@jax.jit
+def _values(kernel: Kernel, *parts: Any) -> Array:
+    return kernel.values(_table(kernel, *parts))
 
 
 @jax.jit
 def _accumulate(total: Array, kernel: Kernel, coefficients: Array, *parts: Array) -> Array:
-    values = kernel.values(_table(kernel, *parts))
-    return total + jnp.matmul(coefficients, values, precision="highest")
+    return total + jnp.matmul(coefficients, _values(kernel, *parts), precision="highest")
 
 
 def offset_for(kernel: Kernel, X: Matrix, centre: np.ndarray | None) -> np.ndarray | None:

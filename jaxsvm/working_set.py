@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsvm.blocks import rounded_up
 from jaxsvm.certificate import certify
+from jaxsvm.columns import Columns
 from jaxsvm.features import Dense, Remainder
 from jaxsvm.margins import OneClass
 from jaxsvm.pool import Lane, Result, borrow
@@ -27,14 +29,14 @@ from jaxsvm.task import Guesses, Task, climb
 
 FEWEST_ROWS = 64
 PATIENCE = 8
-W = dict(size=4096, frac=0.05, v=0, top=1e-2)
+USUAL_ROWS = 4096
 
 
 def suits(task: Task, lanes: int) -> bool:
     """Say whether working sets beat one kernel matrix, or are the only way."""
     if not isinstance(task.space, KernelSpace):
         return False
-    quickest = np.inf if not task.placement.on_cpu else 20_000 if lanes > 3 else 1.5 * W["size"]
+    quickest = np.inf if not task.placement.on_cpu else 20_000 if lanes > 3 else 1.5 * USUAL_ROWS
     whole = _most_rows(task.placement.memory * task.placement.row_shares)
     return len(task.y) > max(min(quickest, whole), FEWEST_ROWS)
 
@@ -44,21 +46,28 @@ def run(
 ) -> list[Result]:
     """Solve lanes one after another, each from the nearest solution so far."""
     task = replace(task, placement=task.placement.alone())
+    assert isinstance(task.space, KernelSpace)
+    columns = Columns(task.space, stage.dtype, min(task.placement.memory / 4, 2e9))
     results: list[Result] = []
     with task.scope(stage):
         for index, lane in enumerate(lanes):
             solved = {i: result.solution for i, result in enumerate(results)}
             guess = guesses[index] or borrow(index, lanes, solved)
-            results.append(_solve(task, stage, lane, guess, progress))
+            results.append(_solve(task, columns, stage, lane, guess, progress))
             progress.add(results[-1].solution.gap <= lane.solver.tol)
     return results
 
 
 def _solve(
-    task: Task, stage: Stage, lane: Lane, guess: Solution | None, progress: Progress
+    task: Task,
+    columns: Columns,
+    stage: Stage,
+    lane: Lane,
+    guess: Solution | None,
+    progress: Progress,
 ) -> Result:
-    space, dtype, tol, weight = task.space, stage.dtype, lane.solver.tol, task.weights[lane.fold]
-    assert isinstance(space, KernelSpace)
+    space, dtype, tol = columns.space, stage.dtype, lane.solver.tol
+    weight = task.weights[lane.fold]
     no_features = Dense(np.zeros((len(weight), 0)))
     problem = Problem(no_features, task.y, weight, lane.loss, lane.penalty, task.intercept)
     problem = jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf, dtype), problem))
@@ -68,43 +77,34 @@ def _solve(
         order = random.permutation(len(weight))
         multipliers[0, order] = np.cumsum(weight[order]) <= lane.loss.nu * weight.sum()
 
-    largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 4 * W["size"], len(weight)))
-    size, scale = min(W["size"], largest), Remainder(None, dtype.type(1), dtype.type(0))
+    largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 4 * USUAL_ROWS, len(weight)))
+    scale = Remainder(None, dtype.type(1), dtype.type(0))
     counted, scores = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
     result, record, idle = None, np.inf, 0
     while True:
         multipliers, coefficients = jax.device_get(_feasible(problem, multipliers))
         changed = np.flatnonzero((coefficients != counted).any(axis=0))
-        scores += space.product(changed, (coefficients - counted)[:, changed], dtype)
+        scores += columns.product(changed, (coefficients - counted)[:, changed])
         counted = coefficients.astype(np.float64)
         whole = replace(problem, remainder=scale)
         found, urgency, free = jax.device_get(
             _assess(whole, bias, multipliers, scores.astype(dtype))
         )
         gap = float(found.gap)
-        if W["v"]:
-            import time
-
-            print(
-                round(time.time() % 100, 2),
-                size,
-                len(changed),
-                gap,
-                free.sum(),
-                (urgency > 0).sum(),
-                found.rounding / found.objective,
-            )
         if scale.typical:  # the first round learns how much rounding to allow for
             latest = Result(found, np.array([found.objective * lane.unit]))
             result = result.then(latest) if result else latest
             record, idle = (gap, 0) if gap < 0.7 * record else (record, idle + 1)
-            blurred = found.rounding > max(gap / 4, tol / 2) * abs(found.objective)
-            patience = PATIENCE + len(weight) / size * (1 if gap < 0.1 else 4)
-            if not gap > tol or blurred or idle >= patience:
+
+            patience = PATIENCE + len(weight) / min(largest, USUAL_ROWS) * (1 if gap < 0.1 else 4)
+            if not gap > tol or found.blurred(tol) or idle >= patience:
                 return result
             progress.add(0, gap)
 
-        size = min(2 * size, largest) if free.sum() > 0.75 * size else size
+        wanted = max(
+            free.sum() / 0.75, min((urgency > 0).sum() / 2, USUAL_ROWS) * (result is not None)
+        )
+        size = min(largest, max(USUAL_ROWS // 2, rounded_up(int(wanted), 1)))
         rows = _choose(urgency, free, size, random)
         imbalance = counted.sum(axis=1) - lane.loss.tilt(weight)
         level = found.objective if np.isfinite(found.objective) else found.dual
@@ -113,7 +113,7 @@ def _solve(
         part.weights = task.weights[:, rows]
         guess = replace(found, weights=0, bias=bias, multipliers=frozen.multipliers)
         guess = replace(guess, scores=frozen.scores + bias[:, None])
-        goal = float(np.clip(W["frac"] * gap, 0.4 * tol, max(tol, W["top"])))
+        goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
         stages = kernel_stages(size, len(bias), True, stage.double, newton=stage.double)
         stages = part.affordable(stages[: None if stage.double else 1], lane) or stages[:1]

@@ -21,21 +21,8 @@ from jaxsvm.pytrees import Leaf, pytree, select, static
 from jaxsvm.solvers.preconditioners import Geometry, newton, spectral
 from jaxsvm.solvers.smooth import Memory, Smoothed
 
-T = dict(
-    big=100.0,
-    grow=2.5,
-    kappa=3.0,
-    dec=1e-4,
-    ldec=1e-3,
-    warm=8.0,
-    lg=10.0,
-    kdec=0.3,
-    kgrow=1.2,
-    kbig=1.0,
-    kwarm=1.0,
-    s0=0.5,
-    m=10,
-)
+MEMORY = 10
+GROWTH = 2.5
 
 
 @pytree
@@ -105,7 +92,7 @@ class Certified:
             anchor = replace(anchor, rest=guess.scores - scores)
         params = jnp.column_stack([weights, guess.bias])
         pairs = jnp.zeros(
-            (self.inner_steps if self.capacity else T["m"], *params.shape), zero.dtype
+            (self.inner_steps if self.capacity else MEMORY, *params.shape), zero.dtype
         )
         return State(
             params=params,
@@ -125,11 +112,14 @@ class Certified:
         self, problem: Problem, geometry: Geometry, state: State, clock: Array
     ) -> tuple[State, Array]:
         anchor, sigma = state.anchor, state.sigma
-        damping = 1 + sigma * problem.loss.softness
-        lasso_gain = T["lg"] * sigma * problem.weight.max() * geometry.variances[None]
-        smoothed = Smoothed(problem, sigma / damping, anchor.lasso, lasso_gain)
+        row_sigma = jnp.reshape(
+            sigma if anchor.rest is None else sigma * problem.remainder.ease, (1, -1)
+        )
+        damping = 1 + row_sigma * problem.loss.softness
+        lasso_gain = 10 * sigma * problem.weight.max() * geometry.variances[None]
+        smoothed = Smoothed(problem, row_sigma / damping, anchor.lasso, lasso_gain)
         scores = state.scores if anchor.rest is None else state.scores + anchor.rest
-        z = (anchor.multipliers + sigma * problem.violations(scores)) / damping
+        z = (anchor.multipliers + row_sigma * problem.violations(scores)) / damping
 
         hessian = problem, geometry, smoothed.stiffness(state.params[:, :-1]), z, smoothed.gain
         precondition = newton(*hessian, self.capacity) if self.capacity else spectral(*hessian)
@@ -141,7 +131,7 @@ class Certified:
         state = replace(state, params=params, scores=problem.scores(weights, bias), memory=memory)
 
         point = Anchor(problem.loss.project(z))
-        moved = problem.total((point.multipliers - anchor.multipliers) ** 2) / (2 * sigma)
+        moved = problem.total((point.multipliers - anchor.multipliers) ** 2 / (2 * row_sigma))
         if anchor.lasso is not None:
             point = replace(point, lasso=smoothed.lasso_multipliers(weights))
             moved += jnp.nansum((point.lasso - anchor.lasso) ** 2 / (2 * lasso_gain))
@@ -158,13 +148,13 @@ class Certified:
         decrement = jnp.sum(gradient * precondition(gradient)) / 2
         if anchor.rest is None:
             bound = jnp.sum(gradient**2) / (2 * problem.penalty.ridge)
-            solved = (decrement <= T["dec" if anchor.lasso is None else "ldec"] * moved) | (
-                bound <= T["kappa"] * moved
+            solved = (decrement <= (1e-4 if anchor.lasso is None else 1e-3) * moved) | (
+                bound <= 3 * moved
             )
-            sigma = jnp.where(solved, T["grow"] * sigma, sigma)
+            sigma = jnp.where(solved, GROWTH * sigma, sigma)
             state = replace(state, anchor=select(solved, point, anchor), sigma=sigma)
         else:
-            state = _accelerate(problem, state, point, moved, decrement <= T["kdec"] * moved)
+            state = _accelerate(problem, state, point, moved, decrement <= 0.3 * moved)
         state = self._remember(state, found)
         return state, state.best.objective
 
@@ -185,9 +175,10 @@ class Certified:
         distance = jnp.minimum(distance, jnp.where(size < 1e30, 1e12 * found.gap, jnp.inf))
         progress = distance < state.record / 2
         record = jnp.where(progress, distance, state.record)
-        blurred = found.rounding > jnp.maximum(found.gap / 4, self.tol / 2) * size
+
         idle = jnp.where(progress, 0, state.idle + 1)
-        idle = jnp.where(blurred | jnp.isnan(found.gap), state.idle + self.patience / 4, idle)
+        hopeless = found.blurred(self.tol) | jnp.isnan(found.gap)
+        idle = jnp.where(hopeless, state.idle + self.patience / 6, idle)
         return replace(state, best=best, record=record, idle=idle)
 
 
@@ -196,12 +187,12 @@ def _first_sigma(problem: Problem, geometry: Geometry, guess: Solution) -> Array
     loss, heaviest, reach = problem.loss, problem.weight.max(), problem.loss.margin
     if reach is None:
         reach = jnp.abs(problem.violations(jnp.zeros_like(guess.scores))).mean()
-    sigma = loss.C * (16 if loss.squared else T["s0"] / reach)
+    sigma = loss.C * (16 if loss.squared else 0.5 / reach)
     if problem.remainder is None:
-        sigma = jnp.minimum(sigma, T["big"] / (heaviest * geometry.variances.sum()))
-        sigma *= jnp.where(guess.objective != 0, T["warm"], 1)
+        sigma = jnp.minimum(sigma, 100 / (heaviest * geometry.variances.sum()))
+        sigma *= jnp.where(guess.objective != 0, 8, 1)
     else:
-        sigma = jnp.minimum(sigma, T["kbig"] / (heaviest * problem.remainder.largest))
+        sigma = jnp.minimum(sigma, 1 / (heaviest * problem.remainder.largest))
     return jnp.where(jnp.isinf(sigma), 1, sigma)
 
 
@@ -216,12 +207,12 @@ def _accelerate(
     first = state.streak < 0  # the guess's scores may belong to another fold
     strain = jnp.where(first | (moved == 0), 0.5, bend / moved)
     accepted = first | (solved & (strain < 1.3))
-    growth = jnp.where(strain < 0.1, T["grow"], jnp.minimum(T["kgrow"], 1 / strain))
+    growth = jnp.where(strain < 0.1, GROWTH, jnp.minimum(1.2, 1 / strain))
     retreat = jnp.where(strain < 1.3, 1, jnp.clip(1 / strain, 0.2, 0.7))
 
     onward = problem.total(change * (point.multipliers - previous.multipliers)) > 0
     streak = jnp.where(onward & (strain > 0.02) & ~first, state.streak + 1, 0)
-    momentum = streak / (streak + 3)
+    momentum = streak / (streak + 12)  # heavier damping than the usual 3 calms the primal
     ahead = jax.tree.map(lambda new, old: new + momentum * (new - old), point, previous)
     anchor, previous, streak, factor = select(
         accepted, (ahead, point, streak, growth), (anchor, previous, state.streak, retreat)

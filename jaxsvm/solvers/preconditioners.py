@@ -5,13 +5,14 @@ loss in its scores. Parameters have shape (outputs, features + 1), with the inte
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.features import Rows
+from jaxsvm.features import Remainder, Rows
 from jaxsvm.problem import Problem
 from jaxsvm.pytrees import Leaf, pytree
 
@@ -37,30 +38,34 @@ class Geometry:
 
 @partial(jax.jit, static_argnames=("intercept", "rotate"))
 @jax.default_matmul_precision("highest")
-def survey(features: Rows, intercept: bool, rotate: bool) -> Geometry:
+def survey(features: Rows, intercept: bool, rotate: bool, remainder: Remainder | None) -> Geometry:
     """Measure the rows. Principal axes come from an even sample of them."""
     rows, width = features.shape
     mean_squares = features.squares(axis=0) / rows
-    mean = features.adjoint(jnp.full((1, rows), intercept / rows, mean_squares.dtype))[0]
+    emphasis = jnp.ones(rows, mean_squares.dtype)
+    if remainder is not None and rotate:  # as the rows count in the Hessian
+        emphasis = remainder.ease / remainder.ease.mean()
+    mean = features.adjoint(emphasis[None] * (intercept / rows))[0]
     variances = jnp.maximum(mean_squares - mean**2, 0)
     if not rotate:
         return Geometry(mean, mean_squares, variances)
     stride = max(1, rows // max(8 * width, 8192))
     sample = features.take(jnp.arange(0, rows, stride)).dense() - mean[None]
-    covariance = jnp.fill_diagonal(sample.T @ sample / len(sample), 0, inplace=False)
-    # The diagonal is at least that of all rows, so that features too rare for the sample count.
-    covariance += jnp.diag(jnp.maximum(variances, jnp.mean(sample**2, axis=0)))
+    sample *= jnp.sqrt(emphasis[::stride, None])
+    covariance = sample.T @ sample / len(sample)
+    if stride > 1:  # features too rare for the sample must still count
+        covariance += jnp.diag(jnp.maximum(variances - jnp.diagonal(covariance), 0))
     variances, axes = jnp.linalg.eigh(covariance)
     return Geometry(mean, mean_squares, jnp.maximum(variances, 0), axes)
 
 
 def spectral(
-    problem: Problem, geometry: Geometry, stiffness: Array, z: Array, sigma: Array
+    problem: Problem, geometry: Geometry, stiffness: Array, z: Array, gain: Array
 ) -> Preconditioner:
     """Pretend that the curved rows are a fair sample of all rows. Lanes share its products."""
     outputs = problem.loss.shape[0]
-    curved = problem.total(_curved(problem, z).astype(z.dtype)) * min(outputs, 2) / outputs
-    curvature = sigma * jnp.maximum(curved, problem.weight.max())
+    curved = problem.total(_curved(problem, z) * gain) * min(outputs, 2) / outputs
+    curvature = jnp.maximum(curved, gain.min() * problem.weight.max())
     diagonal = stiffness + curvature * geometry.variances[None]
     inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
 
@@ -77,11 +82,12 @@ def spectral(
 
 
 def newton(
-    problem: Problem, geometry: Geometry, stiffness: Array, z: Array, sigma: Array, capacity: int
+    problem: Problem, geometry: Geometry, stiffness: Array, z: Array, gain: Array, capacity: int
 ) -> Preconditioner:
     """Factorise the Hessian of the curved rows, or of a sample where they exceed `capacity`."""
     outputs, dtype = problem.loss.shape[0], z.dtype
-    stride = jnp.ones((), dtype)
+    stride, sigma = jnp.ones((), dtype), gain.min()
+    problem = replace(problem, weight=problem.weight * (gain[0] / sigma))
     if capacity < len(problem.y):
         rows, stride = _sample(_curved(problem, z).any(axis=0) & (problem.weight > 0), capacity)
         problem = problem.take(rows)

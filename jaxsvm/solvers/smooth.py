@@ -135,7 +135,7 @@ def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
         between = jnp.where(low > 0, jnp.sqrt(low * high), secant)
         fallback = jnp.where(jnp.isinf(high), 8 * step, between)
         inside = (low < newton) & (newton < high)
-        close = jnp.abs(value) <= -0.1 * slope
+        close = jnp.abs(value) <= -0.3 * slope
         step = jnp.where(inside, newton, jnp.where(close, step, fallback))
         return step, low, low_slope, high, high_slope, count + 1, close
 

@@ -1,6 +1,6 @@
 """How the certified solver is set up for a problem's shape, and what follows where it stalls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from jaxsvm.solvers.certified import Certified
 
 LARGEST_FACTOR = 4200
 """The most unknowns for which a matrix is factorised or diagonalised."""
-
-S = dict(rank=256, kin=4, sin=6, nin=3, cap=1024, sprank=16, nu=64, pat=25)
+SMALL_NEWTON = 64
+"""The most unknowns for which Newton's method beats the spectral preconditioner on many rows."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Stage:
 
     @property
     def inner_steps(self) -> int:
-        return S["nin"] if self.capacity else S["sin"] if self.rank is None else S["kin"]
+        return 3 if self.capacity else 6 if self.rank is None else 4
 
     def solver(self, tol: float) -> Certified:
         return Certified(tol, float(self.patience), self.inner_steps, self.capacity)
@@ -57,23 +57,31 @@ def linear_stages(
         patient = Stage(True, rotate=rotate, patience=2000)
         return [Stage(False, rotate=rotate, patience=300), patient][double:]
     affordable = int(5e7 / (unknowns * outputs))
-    last = Stage(True, capacity=min(rows, affordable, max(4096, 3 * unknowns)), patience=600)
+    capacity = min(rows, affordable, max(4096, 3 * unknowns))
+    last = Stage(True, capacity=capacity, patience=_patience(unknowns))
     if unknowns**2 * (rows + unknowns) <= 3e7 and rows <= 4096:
         return [last]
-    if unknowns <= S["nu"] or (lasso and unknowns <= min(rows, 1024)):
-        return [Stage(double, capacity=min(rows, max(S["cap"], 3 * unknowns)), patience=40), last]
-    return [Stage(double, rotate=rotate, patience=max(S["pat"], unknowns // 16)), last]
+    if unknowns <= SMALL_NEWTON or (lasso and unknowns <= min(rows, 1024)):
+        return [Stage(double, capacity=min(rows, max(1024, 3 * unknowns)), patience=40), last]
+    return [Stage(double, rotate=rotate, patience=max(25, unknowns // 16)), last]
 
 
 def kernel_stages(rows: int, outputs: int, stored: bool, double: bool, newton: bool) -> list[Stage]:
     """Return the attempts on inner products, cheapest first. Only `stored` ones are cheap to read."""
-    rank = min(rows, LARGEST_FACTOR // 2 // outputs, int(3e7 / rows) + 1)
-    last = Stage(True, rank, min(rows, int(5e7 / (rank * outputs**2))), patience=600)
+    if not stored:
+        single = Stage(False, rank=16, rotate=True, patience=300)
+        return [single, replace(single, double=True, patience=1000)][double:]
+    rank = min(rows, LARGEST_FACTOR // 2 // outputs)
+    capacity = min(rows, 2 * rank * outputs, int(5e7 / (rank * outputs**2)))
+    last = Stage(True, rank, capacity, patience=_patience(rank * outputs))
     if newton and rows * outputs <= 128:
         return [last]
-    rank = min(
-        S["rank"] if stored else S["sprank"], max(1, rows // 4 if rows <= 256 else rows // 8)
-    )
-    single = Stage(False, rank, rotate=True, patience=60)
-    stages = [single, Stage(True, rank, rotate=True, patience=100 if newton else 1000), last]
-    return stages[double or (newton and rows <= 1024) : 2 + newton]
+    rank = min(256, max(1, rows // 4 if rows <= 256 else rows // 8))
+    careful = Stage(True, rank, rotate=True, patience=min(200, rows // 8) if newton else 1000)
+    stages = [Stage(False, rank, rotate=True, patience=100), careful, last]
+    return stages[double or (newton and rows <= 512) : 2 + newton]
+
+
+def _patience(unknowns: int) -> int:
+    """Newton's method waits the longer, the cheaper its steps are."""
+    return 600 if unknowns <= 600 else 100

@@ -1,4 +1,4 @@
-"""Passes over a large matrix on the host, a block of rows at a time, so that none copies it whole."""
+"""Passes over a large host matrix, a block of rows at a time, so that none copies it whole."""
 
 import math
 import os
@@ -77,6 +77,6 @@ def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
 
 
 def rounded_up(size: int, steps: int = 4) -> int:
-    """Round a size up to one of `steps` values in its octave, so that like sizes share a program."""
+    """Round a size up to one of `steps` values in its octave, so that like sizes share code."""
     unit = max(1, 2 ** int(math.log2(max(size, 1))) // steps)
     return -(-size // unit) * unit

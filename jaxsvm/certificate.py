@@ -38,6 +38,7 @@ def certify(
     if problem.remainder is None:
         scores = problem.scores(weights, bias)
     else:
+        assert rest is not None
         weights = problem.features.adjoint(coefficients)
         scores = problem.scores(weights, bias) + rest
         own = rest if problem.frozen is None else rest - problem.frozen.scores

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-
 from jax import Array
 from jax.experimental import sparse
 

@@ -23,7 +23,7 @@ def expand(grid: Grid) -> list[dict[str, Any]]:
         raise ValueError(
             "the grid is empty or no dict: give lists of values, such as {'C': [0.1, 1]}"
         )
-    points = []
+    points: list[dict[str, Any]] = []
     for one in grids:
         lists = [_values(key, values) for key, values in one.items()]
         if (size := len(points) + math.prod(map(len, lists))) > MOST_POINTS:

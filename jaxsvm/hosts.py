@@ -77,9 +77,7 @@ def join(X: Matrix) -> Matrix:
     """Return the rows of all processes: dense ones in place, sparse ones copied to each."""
     kinds = exchange(np.array([X.shape[1], scipy.sparse.issparse(X)]))
     if len(np.unique(kinds, axis=0)) > 1:
-        raise ValueError(
-            f"X must have one width, and be sparse everywhere or nowhere. The processes have {kinds}"
-        )
+        raise ValueError(f"X must have one width, and be sparse in all processes or none: {kinds}")
     if not scipy.sparse.issparse(X):
         starts = np.cumsum([0, *exchange(X.shape[0])])
         return Spread(np.asarray(X), starts, np.result_type(*exchange(np.empty(0, X.dtype))))

@@ -63,7 +63,7 @@ class Data:
         return check_weights(sample_weight * factors[self.y], name="class_weight × sample_weight")
 
 
-def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool) -> Data:
+def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool = False) -> Data:
     """Check everything that a fit is given, before anything is compiled."""
     names, X = column_names(X), check_matrix(X)
     rows = X.shape[0]
@@ -143,7 +143,9 @@ def check_labels(y: Any, rows: int) -> np.ndarray:
         labels = np.asarray(given, object).ravel()  # NumPy would spell a NaN among text "nan"
     if labels.dtype.kind == "O":
         for row, label in enumerate(labels):
-            if label is None or str(label) in ("nan", "<NA>", "NaT") and not isinstance(label, str):
+            if label is None or (
+                str(label) in ("nan", "<NA>", "NaT") and not isinstance(label, str)
+            ):
                 raise ValueError(f"y has a missing label ({label}) in row {row}")
         if len({isinstance(label, str) for label in labels}) > 1:
             raise ValueError("y mixes text with other kinds of label; use one kind")

@@ -68,7 +68,7 @@ def lay_out(
     placement = placement.arrange(4 * entries, lanes, tabled or not sparse, isinstance(X, Spread))
     shares = X.shares(rows) if isinstance(X, Spread) else [rows]
     if isinstance(X, Spread):  # a process pads with a row of its own, even one that is not in use
-        size, fillers = max(map(len, shares)), [[start] for start in X.starts[:-1]]
+        size, fillers = max(map(len, shares)), list(X.starts[:-1, None])
     else:
         fillers = shares
     unit = placement.row_shares // len(shares)

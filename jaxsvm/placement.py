@@ -44,7 +44,7 @@ class Placement:
         elif devices is None and spread:
             devices = jax.devices()
         elif devices is None:
-            default = jax.config.jax_default_device
+            default = jax.default_device.value
             devices = (
                 [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
             )
@@ -115,7 +115,7 @@ class Placement:
             )
 
     def lane_memory(self, data_bytes: float) -> float:
-        """Return the bytes for lanes in flight. A CPU gains nothing from more than a few hundred MB."""
+        """Return the bytes for lanes in flight. A CPU gains nothing from more than 600 MB."""
         return min(self.memory - data_bytes, 6e8 if self.on_cpu else np.inf)
 
     def put(self, tree: Any, row_axis: int | None = None) -> Any:
@@ -132,7 +132,7 @@ class Placement:
         return jax.make_array_from_process_local_data(self._sharding(AXIS), rows)
 
     def over_lanes(self, function: Callable[..., Any], quick: bool) -> Callable[..., Any]:
-        """Compile `function(shared, lane)` for all lanes; `quick` where compiling takes the longer."""
+        """Compile `function(shared, lane)` for all lanes; `quick` if the work is slight."""
         return _over_lanes(
             function, self._mesh if self.lane_shares > 1 else None, self.on_cpu, quick
         )

@@ -31,7 +31,7 @@ def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result
     space, lane, guesses = task.space, lanes[0], [None] * len(lanes)
     double = isinstance(space, KernelSpace) and space.needs_double()
     if not isinstance(lane.solver, Certified):
-        double |= jax.config.jax_enable_x64 or (task.placement.on_cpu and space.entries() <= 2**20)
+        double |= jax.enable_x64.value or (task.placement.on_cpu and space.entries() <= 2**20)
         return task.run(Stage(double, 1 if space.dual else None), lanes, guesses, progress)
 
     double |= all(lane.solver.tol < 1e-6 for lane in lanes)

@@ -7,6 +7,7 @@ all of it, and Ctrl-C and the progress bar get their turn.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -50,7 +51,7 @@ class Result:
     history: np.ndarray
 
     def then(self, later: "Result") -> "Result":
-        """Join a later attempt to this one: both histories, and the solution with the smaller gap."""
+        """Join a later attempt to this one: both histories, and the better solution."""
         better = later.solution.gap <= self.solution.gap or np.isnan(self.solution.gap)
         return Result((later if better else self).solution, np.r_[self.history, later.history])
 
@@ -68,7 +69,7 @@ class Pool:
     """
 
     problem: Problem
-    geometry: Geometry
+    geometry: Geometry | None
     placement: Placement
     width: int
     work: float
@@ -117,9 +118,9 @@ class Pool:
             fresh = np.zeros_like(live)
             if len(ended):
                 found = state.best if certified else self._call(_solution, (device_lanes, state))
-                leaves, structure = jax.tree.flatten(fetch(found))
+                found = fetch(found)
             for slot in ended:
-                solutions[slots[slot]] = structure.unflatten([leaf[slot].copy() for leaf in leaves])
+                solutions[slots[slot]] = jax.tree.map(partial(np.take, indices=slot, axis=0), found)
                 live[slot] = fresh[slot] = bool(waiting)
                 if waiting:
                     slots[slot] = waiting.pop(

@@ -54,5 +54,5 @@ def project_balanced(z: Array, y: Array, upper: ArrayLike) -> Array:
         return jnp.where(moving, following, t), low, high, moving
 
     reach = jnp.abs(z).max()
-    start = (jnp.zeros_like(reach), -reach, reach, jnp.array(True))
+    start: tuple[Array, ...] = (jnp.zeros_like(reach), -reach, reach, jnp.array(True))
     return project_box(z - lax.while_loop(lambda carry: carry[3], narrow, start)[0] * y, 0, upper)

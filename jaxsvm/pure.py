@@ -1,4 +1,4 @@
-"""`solve`: the certified solver as a pure function, for the caller's own `jit`, `vmap` and `grad`."""
+"""`solve`: the certified solver as a pure function, for use under `jit`, `vmap` and `grad`."""
 
 import itertools
 from dataclasses import replace
@@ -15,7 +15,7 @@ from jaxsvm.decisions import decide
 from jaxsvm.features import Dense, Rows, Sparse, Table, split
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem import Problem, Solution
-from jaxsvm.pytrees import Leaf, pytree, static
+from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.implicit import differentiable
@@ -126,7 +126,12 @@ def solve(
     def problem(positive: Array, member: Array) -> Problem:
         loss = settings.make_loss(classes, weight.sum(), positive)
         whole = Problem(
-            None, labels, weight * member, loss, settings.make_penalty(), settings.fit_intercept
+            features=NOTHING,
+            y=labels,
+            weight=weight * member,
+            loss=loss,
+            penalty=settings.make_penalty(),
+            intercept=settings.fit_intercept,
         )
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), whole)
 

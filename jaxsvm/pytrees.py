@@ -12,6 +12,10 @@ Leaf = Any
 """A Python number, a NumPy array or a JAX array, traced or not."""
 
 
+NOTHING: Any = None
+"""Stands in a field that is filled in later, or never read. To JAX it is an empty pytree."""
+
+
 def static(**kwargs: Any) -> Any:
     """Declare a field that shapes the compiled program; a new value compiles again."""
     return dataclasses.field(metadata={"static": True}, **kwargs)

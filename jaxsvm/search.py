@@ -137,8 +137,8 @@ def grid_search(
         winner = int(np.nanargmax(scores))
         if final is None or final.settings is not candidates[winner]:
             (final,) = trainer.train([(candidates[winner], len(judge.weights) - 1)])
-    if reason := failure(final):
-        raise ValueError(f"the best point, {points[winner]}, fails on all rows: {reason}")
+    if why := failure(final):
+        raise ValueError(f"the best point, {points[winner]}, fails on all rows: {why}")
 
     gaps = figures[..., 2].max(axis=1)
     converged = gaps <= [settings.tol for settings in candidates]
@@ -193,7 +193,7 @@ def _sweep(
 def _chunks(
     trainer: Trainer, candidates: list[Settings], folds: int, resumable: bool
 ) -> Iterator[list[int]]:
-    """Yield the points in batches that share a program, and whose results fit in memory together."""
+    """Yield the points in batches that share a program, and whose results fit in memory."""
     alike: dict[Any, list[int]] = {}
     for index, settings in enumerate(candidates):
         alike.setdefault(trainer.structure(settings), []).append(index)

@@ -83,7 +83,7 @@ class Settings:
         """Return these settings with other values for some keywords, the solver's included."""
         own = {name: value for name, value in changes.items() if name in KEYWORDS}
         rest = {name: value for name, value in changes.items() if name not in KEYWORDS}
-        solver = own.get("solver", self.solver)
+        solver: Any = own.get("solver", self.solver)
         valid = [*KEYWORDS, *(solver.keywords if isinstance(solver, Descent | DualAscent) else [])]
         if unknown := [name for name in rest if name not in valid]:
             raise ValueError(f"unknown keyword {unknown[0]!r}; the valid keys are {valid}")
@@ -96,7 +96,7 @@ class Settings:
     @property
     def hard(self) -> bool:
         """Whether the margin is known to be hard."""
-        return isinstance(self.C, float) and self.C == math.inf
+        return isinstance(self.C, float) and math.inf == self.C
 
     def strategy(self, classes: int) -> str | None:
         """Return how the classes are told apart, or None where there are at most two."""

@@ -100,7 +100,7 @@ class Space:
         return weights, solution.bias - weights @ self.offset
 
     def own_scores(self, solutions: list[Solution]) -> list[np.ndarray]:
-        """Return the scores that the solver found, by the user's row numbers; 0 for rows left out."""
+        """Return the solver's own scores, by the user's row numbers; 0 for rows left out."""
         if self.real.sum() == self.X.shape[0] and self.real[: self.X.shape[0]].all():
             return [one.scores[:, : self.X.shape[0]] for one in solutions]
         scores = np.zeros((len(solutions), len(solutions[0].bias), self.X.shape[0]))

@@ -11,6 +11,7 @@ from jaxsvm.placement import Placement
 from jaxsvm.pool import CHEAPER_THAN_COMPILING, Lane, Pool, Result
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
+from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.solvers.stages import Stage
@@ -72,8 +73,8 @@ class Task:
                 features=features,
                 y=placement.put(self.y.astype(dtype), row_axis=0),
                 weight=placement.put(self.weights.astype(dtype), row_axis=1),
-                loss=None,
-                penalty=None,
+                loss=NOTHING,
+                penalty=NOTHING,
                 intercept=self.intercept,
                 remainder=remainder,
                 frozen=placement.put(frozen),

@@ -116,7 +116,7 @@ class Tiles:
         return jax.device_put((block, np.einsum("nd,nd->n", block, block)), may_alias=True)
 
     def _pair(self, a: Any, b: Any) -> tuple[Any, ...]:
-        """Return what `_table` needs. SciPy multiplies sparse rows, in time that follows the entries."""
+        """Return what `_table` needs. SciPy multiplies sparse rows, entry by stored entry."""
         if self.kernel.kind == "precomputed":
             return (as_floats(b[:, a]).T.astype(self.dtype),)
         if self.offset is not None:

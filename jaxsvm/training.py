@@ -50,7 +50,7 @@ class Trainer:
         self._family: Any = None
 
     def structure(self, settings: Settings) -> tuple[Any, ...]:
-        """Return what candidates must share to be trained together. The first part fixes the spaces."""
+        """Return what candidates trained together must share. Its first part fixes the spaces."""
         strategy = settings.strategy(len(self.data.classes))
         family = (
             settings.kernel,

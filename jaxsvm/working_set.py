@@ -22,6 +22,7 @@ from jaxsvm.margins import OneClass
 from jaxsvm.pool import Lane, Result, borrow
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
+from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.stages import Stage, kernel_stages
 from jaxsvm.spaces import KernelSpace
@@ -78,7 +79,7 @@ def _solve(
         multipliers[0, order] = np.cumsum(weight[order]) <= lane.loss.nu * weight.sum()
 
     largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 4 * USUAL_ROWS, len(weight)))
-    scale = Remainder(None, dtype.type(1), dtype.type(0))
+    scale = Remainder(NOTHING, dtype.type(1), dtype.type(0))
     counted, scores = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
     result, record, idle = None, np.inf, 0
     while True:
@@ -123,7 +124,7 @@ def _solve(
         multipliers[:, rows] = solved.multipliers
         known = part.space.remainder
         scale = Remainder(
-            None, dtype.type(known.largest), dtype.type(known.typical) + np.finfo(dtype).tiny
+            NOTHING, dtype.type(known.largest), dtype.type(known.typical) + np.finfo(dtype).tiny
         )
 
 

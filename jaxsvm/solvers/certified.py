@@ -113,7 +113,7 @@ class Certified:
     ) -> tuple[State, Array]:
         anchor, sigma = state.anchor, state.sigma
         row_sigma = jnp.reshape(
-            sigma if anchor.rest is None else sigma * problem.remainder.ease, (1, -1)
+            sigma if problem.remainder is None else sigma * problem.remainder.ease, (1, -1)
         )
         damping = 1 + row_sigma * problem.loss.softness
         lasso_gain = 10 * sigma * problem.weight.max() * geometry.variances[None]
@@ -158,7 +158,7 @@ class Certified:
         state = self._remember(state, found)
         return state, state.best.objective
 
-    def finished(self, state: State, clock: Array) -> Array:
+    def finished(self, state: State, clock: Leaf) -> Array:
         return (state.best.gap <= self.tol) | (state.idle >= self.patience)
 
     def solution(self, problem: Problem, geometry: Geometry, state: State) -> Solution:
@@ -199,7 +199,7 @@ def _first_sigma(problem: Problem, geometry: Geometry, guess: Solution) -> Array
 def _accelerate(
     problem: Problem, state: State, point: Anchor, moved: Array, solved: Array
 ) -> State:
-    """Fit σ to the remainder's curvature along the move, and extrapolate as restarted FISTA does."""
+    """Fit σ to the remainder's curvature along the move, and extrapolate as FISTA does."""
     anchor, previous = state.anchor, state.previous
     assert previous is not None
     change = point.multipliers - anchor.multipliers

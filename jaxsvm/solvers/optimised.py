@@ -4,14 +4,14 @@ import copy
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import numpy as np
 import optax
 from jax import Array
 
-Optimizer = Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+Optimizer: TypeAlias = Callable[..., optax.GradientTransformation] | optax.GradientTransformation
 
 
 class Optimised:
@@ -77,7 +77,7 @@ class Optimised:
         for name, value in self._own.items():
             least = 0 if name == "seed" else 1
             counted = name in ("steps", "seed") or (name == "batch_size" and value is not None)
-            if counted and not (isinstance(value, numbers.Integral) and value >= least):
+            if counted and not (isinstance(value, numbers.Integral) and int(value) >= least):
                 raise ValueError(f"{name} must be a whole number of at least {least}: {value!r}")
         rate = self._options.get("learning_rate")
         if isinstance(rate, numbers.Real):

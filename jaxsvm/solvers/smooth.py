@@ -90,7 +90,7 @@ class Smoothed:
         return jnp.column_stack([of_weights, of_bias])
 
     def move(self, params: Array, z: Array, direction: Array, slope: Array) -> tuple[Array, Array]:
-        """Go to the minimum along a direction. z is linear in the step, so one product is enough."""
+        """Go to the minimum along a direction. z is linear in the step, so one product does."""
         problem = self.problem
         weights, along = params[:, :-1], direction[:, :-1]
         scores = problem.scores(along, direction[:, -1])
@@ -140,6 +140,6 @@ def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
         return step, low, low_slope, high, high_slope, count + 1, close
 
     zero = jnp.zeros_like(slope)
-    start = zero + 1, zero, slope, zero + jnp.inf, zero, zero, ~(slope < 0)
+    start: tuple[Array, ...] = zero + 1, zero, slope, zero + jnp.inf, zero, zero, ~(slope < 0)
     step, low, *_, close = lax.while_loop(lambda c: ~c[-1] & (c[-2] < 30), refine, start)
     return jnp.where(slope < 0, jnp.where(close, step, low), 0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxsvm.pytrees import Leaf
 from jaxsvm.solvers.certified import Certified
 
 LARGEST_FACTOR = 4200
@@ -39,7 +40,7 @@ class Stage:
     def inner_steps(self) -> int:
         return 3 if self.capacity else 6 if self.rank is None else 4
 
-    def solver(self, tol: float) -> Certified:
+    def solver(self, tol: Leaf) -> Certified:
         return Certified(tol, float(self.patience), self.inner_steps, self.capacity)
 
 
@@ -49,7 +50,7 @@ def linear_stages(
     """Return the attempts on explicit features, cheapest first.
 
     Newton's method is indifferent to scale and to C, but costs each lane a factorisation in each
-    step. So it comes first only where that is cheap, or where an L1 penalty leaves no axes to share.
+    step. So it comes first only where that is cheap, or where L1 leaves no axes to share.
     """
     unknowns = (width + 1) * outputs
     rotate = not lasso and width <= LARGEST_FACTOR
@@ -67,7 +68,7 @@ def linear_stages(
 
 
 def kernel_stages(rows: int, outputs: int, stored: bool, double: bool, newton: bool) -> list[Stage]:
-    """Return the attempts on inner products, cheapest first. Only `stored` ones are cheap to read."""
+    """Return the attempts on inner products, cheapest first. `stored` ones are cheap to read."""
     if not stored:
         single = Stage(False, rank=16, rotate=True, patience=300)
         return [single, replace(single, double=True, patience=1000)][double:]

@@ -76,6 +76,16 @@ def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
     return mean.astype(np.float32).astype(np.float64) if X.dtype.itemsize <= 4 else mean
 
 
+def centre_full_columns(X: Matrix) -> tuple[Matrix, np.ndarray]:
+    """Centre the columns of a CSR matrix that every row stores. Return it, and their means."""
+    full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    if not full.any():
+        return X, np.zeros(X.shape[1])
+    offset = full * np.bincount(X.indices, X.data, X.shape[1]) / X.shape[0]
+    shifted = X.data - offset[X.indices], X.indices, X.indptr
+    return scipy.sparse.csr_array(shifted, shape=X.shape), offset
+
+
 def rounded_up(size: int, steps: int = 4) -> int:
     """Round a size up to one of `steps` values in its octave, so that like sizes share code."""
     unit = max(1, 2 ** int(math.log2(max(size, 1))) // steps)

@@ -61,7 +61,8 @@ def certify(
     if problem.frozen is not None:  # a working set's gap counts against the whole objective
         objective = jnp.maximum(jnp.abs(problem.frozen.objective), problem.total(multipliers) / 2)
         dual = objective
-    gap = jnp.where(objective == 0, 0, slack / jnp.abs(objective))
+    floor = not isinstance(problem.loss, OneClass)  # no other objective can fall below 0
+    gap = jnp.where((objective == 0) & ((slack == 0) | floor), 0, slack / jnp.abs(objective))
     gap = jnp.where(jnp.isposinf(objective) & jnp.isinf(problem.loss.C), 1, gap)
     if problem.remainder is None:
         coefficients = problem.net_coefficients(feasible)

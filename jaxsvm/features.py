@@ -165,12 +165,14 @@ class Remainder:
         largest: The largest diagonal entry of K, or NaN if K is plainly not a kernel matrix.
         typical: The root mean square of the entries of K.
         ease: How far each row's multiplier may step, against the others: long rows step less.
+        share: The trace of R over that of K.
     """
 
     source: Rows | Table
     largest: Leaf
     typical: Leaf
     ease: Leaf = None
+    share: Leaf = None
 
 
 @partial(jax.jit, static_argnames="rank")
@@ -195,7 +197,7 @@ def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
     relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
     ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
-    return Dense(basis), Remainder(source, largest, typical, ease)
+    return Dense(basis), Remainder(source, largest, typical, ease, left_over.sum() / diagonal.sum())
 
 
 def _probes(source: Rows | Table, rank: int, rows: int, dtype: Any) -> Array:

@@ -81,9 +81,9 @@ def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
-    """Return the names of a data frame's columns, if they are all text."""
+    """Return the names of a data frame's columns, unless they only count them."""
     names = tuple(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return None if names == tuple(range(len(names))) else tuple(map(str, names))
 
 
 def check_matrix(X: Any, name: str = "X") -> Matrix:
@@ -115,6 +115,8 @@ def check_like(X: Any, width: int, names: tuple[str, ...] | None, name: str = "X
     given, X = column_names(X), check_matrix(X, name)
     if X.shape[1] != width:
         raise ValueError(f"{name} has {X.shape[1]} features, but the model has {width}")
+    counted = tuple(map(str, range(width)))
+    names = names or (counted if sorted(given or ()) == sorted(counted) else None)
     if names and given and given != names:
         place = next(i for i in range(width) if given[i] != names[i])
         raise ValueError(
@@ -143,9 +145,8 @@ def check_labels(y: Any, rows: int) -> np.ndarray:
         labels = np.asarray(given, object).ravel()  # NumPy would spell a NaN among text "nan"
     if labels.dtype.kind == "O":
         for row, label in enumerate(labels):
-            if label is None or (
-                str(label) in ("nan", "<NA>", "NaT") and not isinstance(label, str)
-            ):
+            spelt_missing = not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")
+            if label is None or spelt_missing:
                 raise ValueError(f"y has a missing label ({label}) in row {row}")
         if len({isinstance(label, str) for label in labels}) > 1:
             raise ValueError("y mixes text with other kinds of label; use one kind")
@@ -176,6 +177,8 @@ def check_weights(weights: Any, rows: int | None = None, name: str = "sample_wei
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        raise ValueError(f"{name} has masked entries: fill them in or drop their rows")
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "biufc" else array.astype(np.float64)

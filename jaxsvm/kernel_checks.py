@@ -1,10 +1,10 @@
-"""Refuse a kernel that no certificate could be trusted for."""
+"""Look at a sample of a kernel matrix before any solver relies on it."""
 
 import jax
 import numpy as np
 import scipy.linalg
 
-from jaxsvm.blocks import Matrix, row_blocks
+from jaxsvm.blocks import Matrix, middle, row_blocks
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
@@ -24,11 +24,8 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
         _check_square(X)
     proven = kernel.kind == "poly" and kernel.coef0 >= 0
     rows = np.arange(0, X.shape[0], -(-X.shape[0] // (64 if proven else SAMPLE)))
-    X = np.asarray(X[:]) if isinstance(X, Spread) else X
-    host = Placement.choose(jax.local_devices(backend="cpu")[:1], None, None)
-    with jax.enable_x64(True), jax.default_device(host.devices[0]):
-        tiles = Tiles(kernel, offset_for(kernel, X, None), np.dtype(np.float64))
-        matrix = np.asarray(kernel.values(tiles.table(X, rows, host)))
+
+    matrix = _sample(kernel, X, rows)
     largest = np.abs(matrix).max()
     if not largest < 1e100:
         raise ValueError("the kernel overflows or gives NaN: scale the features or lower gamma")
@@ -40,6 +37,23 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
             "the kernel is not positive semidefinite, so the SVM has no optimum to prove. "
             "Use coef0 ≥ 0, or clip the negative eigenvalues of a precomputed matrix"
         )
+
+
+def contrast(kernel: Kernel, X: Matrix, rows: np.ndarray) -> float:
+    """Return the share of the kernel, among these rows, that is not one constant."""
+    matrix = _sample(kernel, X, rows[:: -(-len(rows) // 64)])
+    return float(1 - matrix.mean() / (np.diagonal(matrix).mean() or 1))
+
+
+def _sample(kernel: Kernel, X: Matrix, rows: np.ndarray) -> np.ndarray:
+    rows = np.resize(rows, max(64, len(rows)))
+    if kernel.kind != "precomputed":
+        X, rows = X[rows], np.arange(len(rows))
+    host = Placement.choose(jax.local_devices(backend="cpu")[:1], None, None)
+    with jax.enable_x64(True), jax.default_device(host.devices[0]):
+        centre = middle(X, rows) if kernel.kind == "rbf" else None
+        tiles = Tiles(kernel, offset_for(kernel, X, centre), np.dtype(np.float64))
+        return np.asarray(kernel.values(tiles.table(X, rows, host)))
 
 
 def _check_square(X: Matrix) -> None:

@@ -56,7 +56,8 @@ def lay_out(
     dual = not linear or (wide and certified and settings.penalty == "l2")
     tabled = not linear or (dual and len(rows) <= 4096)
     shiftable = linear and settings.fit_intercept and settings.task != "one_class"
-    centred = kernel.kind == "rbf" or (shiftable and not isinstance(settings.solver, Descent))
+    centred = shiftable and not isinstance(settings.solver, Descent)
+    centred |= kernel.kind == "rbf" and not sparse
 
     # Like sizes are padded to the same size, so that they share a compiled program.
     size = max(sizes) if 1.5 * len(rows) >= max(sizes) else rounded_up(len(rows), 1)

@@ -1,19 +1,21 @@
 """Choose how the lanes of a task are solved: the precision, the stages, whole or in parts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
 
 from jaxsvm import working_set
+from jaxsvm.intercepts import centred
 from jaxsvm.margins import Binary, Regression
 from jaxsvm.pool import Lane, Result
 from jaxsvm.problem import Solution
 from jaxsvm.progress import Progress
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
-from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
+from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import KernelSpace
 from jaxsvm.task import Task, climb
 
@@ -23,7 +25,13 @@ def solve_lanes(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[R
     known = [_constant_model(task, lane) for lane in lanes]
     lanes = [lane for lane, result in zip(lanes, known, strict=True) if result is None]
     progress.add(len(known) - len(lanes))
-    solved = iter(_solve(task, lanes, progress) if lanes else [])
+    results = _solve(task, lanes, progress) if lanes else []
+    if lanes and task.intercept and isinstance(lanes[0].solver, Certified):
+        results = [
+            replace(one, solution=centred(one.solution, lane.loss, task.y, task.weights[lane.fold]))
+            for one, lane in zip(results, lanes, strict=True)
+        ]
+    solved = iter(results)
     return [result or next(solved) for result in known]
 
 
@@ -38,14 +46,7 @@ def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result
     if working_set.suits(task, len(lanes)):
         stages = [Stage(False), Stage(True)][double:]
         return climb(partial(working_set.run, task), stages, lanes, guesses, progress)
-    rows, outputs = len(task.y), lane.loss.shape[0]
-    if space.dual:
-        plan = partial(kernel_stages, rows, outputs, isinstance(space, KernelSpace), double)
-    else:
-        lasso = lane.penalty.lasso is not None
-        plan = partial(linear_stages, rows, space.width, outputs, lasso, double)
-    stages = task.affordable(plan(newton=True), lane) or plan(newton=False)[:1]
-    return climb(task.run, stages, lanes, guesses, progress)
+    return climb(task.run, task.stages(lane, double), lanes, guesses, progress)
 
 
 def _constant_model(task: Task, lane: Lane) -> Result | None:

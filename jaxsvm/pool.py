@@ -176,12 +176,16 @@ class Pool:
 
 
 def borrow(index: int, lanes: Sequence[Lane], solved: dict[int, Solution]) -> Solution | None:
-    """Make a guess from the nearest good solution for the same labels, if there is one."""
+    """Make a guess from the nearest good solution for the same labels and fold, if there is one.
+
+    Another fold's solution has seen this lane's held-out rows, and a trace of that would stay.
+    """
     new = lanes[index].loss
     alike = [
         other
         for other, solution in solved.items()
         if getattr(lanes[other].loss, "positive", 0) == getattr(new, "positive", 0)
+        and lanes[other].fold == lanes[index].fold
         and solution.gap < 0.1
     ]
     if not alike:

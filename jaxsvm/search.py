@@ -1,6 +1,5 @@
 """Train and score a whole grid of models."""
 
-import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -176,7 +175,7 @@ def _sweep(
             figures[chunk] = saved
             progress.add(len(chunk) * folds)
             continue
-        cells = list(itertools.product(chunk, range(folds)))
+        cells = [(index, fold) for fold in range(folds) for index in chunk]
         trained = trainer.train([(candidates[i], fold) for i, fold in cells], True, judge.X)
         for (index, fold), one in zip(cells, trained, strict=True):
             if why := failure(one):

@@ -10,7 +10,16 @@ import scipy.sparse
 from jax import Array
 from jax.experimental import sparse
 
-from jaxsvm.blocks import Matrix, as_floats, gather, middle, rounded_up, row_blocks, times
+from jaxsvm.blocks import (
+    Matrix,
+    as_floats,
+    centre_full_columns,
+    gather,
+    middle,
+    rounded_up,
+    row_blocks,
+    times,
+)
 from jaxsvm.features import Dense, Remainder, Rows, Sparse, Table, split
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
@@ -28,7 +37,7 @@ class Space:
     """Rows as explicit features.
 
     Attributes:
-        X: The user's matrix.
+        X: The user's matrix. If it is sparse, the offset is already subtracted.
         rows: The rows in use, and others that only pad.
         real: Which are in use.
         centred: Whether the model allows the rows to be shifted.
@@ -45,8 +54,11 @@ class Space:
     offset: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        shifted = self.centred and not self.sparse
-        self.offset = middle(self.X, self.rows[self.real]) if shifted else np.zeros(self.X.shape[1])
+        self.offset = np.zeros(self.X.shape[1])
+        if self.centred and self.sparse:
+            self.X, self.offset = centre_full_columns(self.X)
+        elif self.centred:
+            self.offset = middle(self.X, self.rows[self.real])
         self._held: tuple[Any, Layout] | None = None
 
     @property

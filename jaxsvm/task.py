@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import numpy as np
 
+from jaxsvm.blocks import rounded_up
+from jaxsvm.hosts import fetch
 from jaxsvm.placement import Placement
 from jaxsvm.pool import CHEAPER_THAN_COMPILING, Lane, Pool, Result
 from jaxsvm.problem import Frozen, Problem, Solution
@@ -14,8 +17,8 @@ from jaxsvm.progress import Progress
 from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
-from jaxsvm.solvers.stages import Stage
-from jaxsvm.spaces import Space
+from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
+from jaxsvm.spaces import KernelSpace, Space
 from jaxsvm.threads import serial_lapack
 
 Guesses = Sequence[Solution | None]
@@ -105,9 +108,23 @@ class Task:
         size = stage.dtype.itemsize / self.placement.row_shares
         return size * (entries + 2 * dual * rows * width), size * held, work
 
-    def affordable(self, stages: Sequence[Stage], lane: Lane) -> list[Stage]:
-        """Return the stages that fit the memory budget."""
-        return [one for one in stages if sum(self.cost(one, lane)[:2]) <= self.placement.memory]
+    def stages(self, lane: Lane, double: bool) -> list[Stage]:
+        """Return the attempts that suit this data and fit the memory budget."""
+        space, rows, outputs = self.space, len(self.y), lane.loss.shape[0]
+        if space.dual:
+            plan = partial(kernel_stages, rows, outputs, isinstance(space, KernelSpace), double)
+        else:
+            lasso = lane.penalty.lasso is not None
+            plan = partial(linear_stages, rows, space.width, outputs, lasso, double)
+        memory = self.placement.memory
+        stages = [one for one in plan(newton=True) if sum(self.cost(one, lane)[:2]) <= memory]
+        if len(by_newton := [one for one in stages if one.capacity]) > 1 and space.dual:
+            # Where the leading directions are nearly the whole kernel, the problem is a linear
+            # one with very uneven features.
+            with self.scope(stages[0]) as placement:
+                if fetch(space.layout(stages[0], self.intercept, placement)[1].share) < 3e-4:
+                    return by_newton
+        return stages or plan(newton=False)[:1]
 
     def _width(self, lanes: Sequence[Lane], room: int, work: float, placement: Placement) -> int:
         """Return how many lanes run at once: the same on each device, and evenly in each batch."""
@@ -119,7 +136,10 @@ class Task:
             if each <= self.width // shares <= room and self.width * work < CHEAPER_THAN_COMPILING:
                 return self.width
         batches = -(-each // room)
-        return -(-each // batches) * shares
+        width = -(-each // batches)
+        if work < CHEAPER_THAN_COMPILING / 32 and isinstance(lanes[0].solver, Certified):
+            width = min(room, rounded_up(width, 1)) if self.width else width  # as it may recur
+        return width * shares
 
 
 def climb(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsvm.blocks import Matrix
 from jaxsvm.candidates import Trained
 from jaxsvm.inputs import Data
-from jaxsvm.kernel_checks import check_kernel
+from jaxsvm.kernel_checks import check_kernel, contrast
 from jaxsvm.kernels import Kernel
 from jaxsvm.layout import compact, lay_out
 from jaxsvm.placement import Placement
@@ -74,6 +74,9 @@ class Trainer:
             self._tasks, self._family = {}, family
         kernel = self._kernel(first)
         check_kernel(kernel, self.X)
+        strictness = 1.0
+        if first.task == "one_class":  # a kernel's constant part swells the objective, and no score
+            strictness = max(contrast(kernel, self.X, np.flatnonzero(data.weight)), 1e-7) / 10
         weights = np.array([data.weighted(first.class_weight, fold) for fold in self._folds])
         shifted = first.task == "regression" and first.fit_intercept and not first.solver
         level = float(np.median(data.y[data.weight > 0])) if shifted else 0.0
@@ -86,7 +89,7 @@ class Trainer:
 
         for number, (rows, positives) in enumerate(problems):
             lanes = [
-                self._lane(settings, fold, totals[fold], positive)
+                self._lane(settings, fold, totals[fold], positive, strictness)
                 for positive in positives
                 for settings, fold in candidates
             ]
@@ -137,7 +140,11 @@ class Trainer:
         pairs = itertools.combinations(classes, 2)
         return [(np.union1d(members[low], members[high]), [float(high)]) for low, high in pairs]
 
-    def _lane(self, settings: Settings, fold: int, total: float, positive: float) -> Lane:
+    def _lane(
+        self, settings: Settings, fold: int, total: float, positive: float, strictness: float = 1.0
+    ) -> Lane:
         loss = settings.make_loss(len(self.data.classes), total, positive)
-        solver = settings.solver or Certified(settings.tol, 0.0, 0, 0)
+        solver = settings.solver or Certified(
+            max(settings.tol * strictness, min(settings.tol, 1e-12)), 0.0, 0, 0
+        )
         return Lane(solver, loss, settings.make_penalty(), settings.unit, fold)

@@ -31,6 +31,8 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
     advice = (
         "it is the best that float64 could prove in time: raise tol, lower C or scale the features"
     )
+    if settings.task == "one_class" and settings.kernel == "linear":
+        advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"
     if settings.solver:
         advice = (
             f"its {settings.solver.steps} steps ran out: take more, change the learning rate, "

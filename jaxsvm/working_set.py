@@ -24,7 +24,7 @@ from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.base import blank
-from jaxsvm.solvers.stages import Stage, kernel_stages
+from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import KernelSpace
 from jaxsvm.task import Guesses, Task, climb
 
@@ -116,8 +116,7 @@ def _solve(
         guess = replace(guess, scores=frozen.scores + bias[:, None])
         goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
-        stages = kernel_stages(size, len(bias), True, stage.double, newton=stage.double)
-        stages = part.affordable(stages[: None if stage.double else 1], lane) or stages[:1]
+        stages = part.stages(lane, stage.double)[: None if stage.double else 1]
         solved = climb(part.run, stages, [easier], [guess], Progress(1, False))[0].solution
         idle += PATIENCE * (not solved.gap <= 10 * goal)  # more rounds would stall in the same way
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)

@@ -2,6 +2,7 @@
 
 import math
 
+import awkward
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracle import assert_honest, assert_proven, objective, optimum
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
+from sklearn.svm import SVC
 
 from jaxsvm import ConvergenceWarning, fit
 
@@ -161,3 +163,23 @@ def test_regression_does_not_depend_on_the_unit_of_the_targets(line, size):
     plain = fit(X, y, loss="epsilon_insensitive")
     scaled = fit(X, size * (y + 1e6), loss="epsilon_insensitive", C=size, epsilon=0.1 * size)
     assert scaled.objective / size**2 == pytest.approx(plain.objective, rel=2e-4)
+
+
+@pytest.mark.parametrize("keywords", [{"C": 0.01}, {"C": 0.1, "gamma": 0.01}], ids=str)
+def test_a_flat_intercept_is_the_middle_of_its_range(keywords):
+    X, y = load_iris(return_X_y=True)
+    ours = fit(X[50:], y[50:], kernel="rbf", **keywords).decision_function(X)
+    np.testing.assert_allclose(
+        ours, SVC(**keywords).fit(X[50:], y[50:]).decision_function(X), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("nu", [0.7, 0.95])
+def test_one_class_with_most_rows_outside(two, nu):
+    keywords = {"loss": "one_class", "kernel": "rbf", "nu": nu}
+    assert_proven(fit(two[0], **keywords), two[0], **keywords)
+
+
+@pytest.mark.parametrize("seed", [44, 131, 272, 345, *range(8)])
+def test_awkward_problems_are_proven(seed):
+    assert awkward.verdict(seed) == "proven"

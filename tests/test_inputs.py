@@ -167,3 +167,14 @@ def test_rows_to_predict_are_never_misread(two, kernel):
     with pytest.raises(ValueError, match=r"column 1 .*'c'.*'b'"):
         model.predict(frame[list("acbd")])
     assert model.predict(frame[:0]).shape == (0,)
+
+
+def test_masked_entries_are_refused(two):
+    with pytest.raises(ValueError, match="masked"):
+        fit(np.ma.masked_greater(two[0], 2), two[1])
+
+
+def test_numbered_columns_in_another_order_are_refused(two):
+    frame = pd.DataFrame(two[0])
+    with pytest.raises(ValueError, match="column 0"):
+        fit(frame, two[1]).predict(frame[[1, 0, 2, 3]])

@@ -169,3 +169,9 @@ def test_a_table_of_distances_is_no_kernel(two):
     X, y = two
     with pytest.raises(ValueError, match="not positive semidefinite"):
         fit(-np.log(rbf_kernel(X)), y, kernel="precomputed")
+
+
+@pytest.mark.parametrize("gamma", [1e-2, 1e-5])
+def test_nu_keeps_its_meaning_when_the_kernel_is_nearly_constant(two, gamma):
+    model = fit(two[0], loss="one_class", kernel="rbf", gamma=gamma, nu=0.5)
+    assert np.mean(model.predict(two[0]) < 0) == pytest.approx(0.5, abs=0.06)

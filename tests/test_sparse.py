@@ -144,3 +144,11 @@ def test_a_stored_nan_is_located(holes):
     X[7, 2] = np.nan
     with pytest.raises(ValueError, match="row 7, column 2"):
         fit(scipy.sparse.csc_array(X), holes[1])
+
+
+def test_an_offset_on_a_full_column_moves_only_the_intercept():
+    rng = np.random.default_rng(0)
+    words = scipy.sparse.random_array((60, 2000), density=0.01, rng=rng)
+    y, column = np.arange(60) % 2, rng.random((60, 1))
+    near, far = (fit(scipy.sparse.hstack([words, column + t]), y, tol=1e-8) for t in (0, 1.7e9))
+    np.testing.assert_allclose(far.weights, near.weights, atol=1e-3)

@@ -132,7 +132,7 @@ def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
         high, high_slope = jnp.where(short, high, step), jnp.where(short, high_slope, value)
         newton = step - value / curvature
         secant = low - low_slope * (high - low) / (high_slope - low_slope)
-        between = jnp.where(low > 0, jnp.sqrt(low * high), secant)
+        between = jnp.where(low > 0, jnp.sqrt(low * high), jnp.minimum(secant, high / 8))
         fallback = jnp.where(jnp.isinf(high), 8 * step, between)
         inside = (low < newton) & (newton < high)
         close = jnp.abs(value) <= -0.3 * slope

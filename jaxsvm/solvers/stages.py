@@ -78,9 +78,12 @@ def kernel_stages(rows: int, outputs: int, stored: bool, double: bool, newton: b
     if newton and rows * outputs <= 128:
         return [last]
     rank = min(256, max(1, rows // 4 if rows <= 256 else rows // 8))
-    careful = Stage(True, rank, rotate=True, patience=min(200, rows // 8) if newton else 1000)
-    stages = [Stage(False, rank, rotate=True, patience=100), careful, last]
-    return stages[double or (newton and rows <= 512) : 2 + newton]
+    single = Stage(False, rank, rotate=True, patience=100)
+    careful = replace(single, double=True, patience=min(100, rows // 8) if newton else 1000)
+    stages = [single, careful][double or (newton and rows <= 512) :]
+    if newton and rows > 512 and rank * outputs <= 1024:
+        stages.append(Stage(True, min(rank, 128), capacity=512, patience=300))
+    return stages + [last] * newton
 
 
 def _patience(unknowns: int) -> int:

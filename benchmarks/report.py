@@ -22,8 +22,9 @@ COLUMNS = [
     "cold ratio",
 ]
 LEGEND = """\
-- **Warm** is a later call, **cold** the first in a new process. `>` marks a run that reached its
-  time limit. `≈` marks an extrapolation: from one model of 24 (G1), from one fold with perfect use
+- **Warm** is a later call, **cold** the first in a new process; where they are equal, one long
+  run stands for both. `>` marks a run that reached its time limit.
+  `≈` marks an extrapolation: from one model of 24 (G1), from one fold with perfect use
   of all cores (K1, L5), and for one-vs-rest also from one class of ten.
 - **Over optimum** is the share by which the returned model's float64 objective exceeds a lower
   bound on the optimum of the library's own problem. For a search, that model is the refitted best.

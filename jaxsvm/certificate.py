@@ -45,7 +45,8 @@ def certify(
         hidden = jnp.sum(coefficients * own) / 2
         size = jnp.sum(coefficients**2) * (2 * problem.remainder.typical) ** 2
     noise = jnp.finfo(scores.dtype).eps * (jnp.sqrt(size) + jnp.abs(bias).max())
-    if isinstance(problem.loss, OneClass):  # rows on the boundary must come out as inliers
+    if isinstance(problem.loss, OneClass) and problem.frozen is None:
+        # rows on the boundary must come out as inliers
         inside = (multipliers < problem.loss.C) & (problem.weight > 0)[None]
         lift = relu(8 * noise - jnp.where(inside, scores, jnp.inf).min())
         scores, bias = scores + lift, bias + lift

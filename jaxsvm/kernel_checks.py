@@ -32,7 +32,7 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
     if np.abs(matrix - matrix.T).max() > 1e-4 * largest:
         raise ValueError("the kernel is not symmetric: k(x, z) must equal k(z, x)")
     allowance = 1e-6 * largest * len(rows) ** 0.5 + 1e-300  # float32 rounding in the entries
-    if scipy.linalg.lapack.dpotrf(matrix + allowance * np.eye(len(rows)))[1]:
+    if scipy.linalg.lapack.dpotrf(matrix + allowance * np.eye(len(matrix)))[1]:
         raise ValueError(
             "the kernel is not positive semidefinite, so the SVM has no optimum to prove. "
             "Use coef0 ≥ 0, or clip the negative eigenvalues of a precomputed matrix"

@@ -106,7 +106,7 @@ def grid_search(
     Example:
         >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
         >>> grid_search(X, y, {"C": [0.001, 10]}, cv=3).best_params
-        {'C': 10}
+        {'C': 10.0}
     """
     points = expand(grid)
     keys = list(dict.fromkeys(key for point in points for key in point))

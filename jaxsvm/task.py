@@ -132,7 +132,8 @@ class Task:
         each = -(-len(lanes) // shares)
         if isinstance(lanes[0].solver, Certified) and placement.on_cpu:
             # On a CPU a lane that waits for a neighbour's solution saves more than width gains.
-            room = min(room, max(16, -(-each // 3)), 128)
+            fewest = 32 if self.space.sparse else 16  # below this, reading X is most of the cost
+            room = min(room, max(fewest, -(-each // 3)), 128)
             if each <= self.width // shares <= room and self.width * work < CHEAPER_THAN_COMPILING:
                 return self.width
         batches = -(-each // room)

@@ -18,6 +18,7 @@ from jaxsvm.blocks import rounded_up
 from jaxsvm.certificate import certify
 from jaxsvm.columns import Columns
 from jaxsvm.features import Dense, Remainder
+from jaxsvm.intercepts import better_intercept
 from jaxsvm.margins import OneClass
 from jaxsvm.pool import Lane, Result, borrow
 from jaxsvm.problem import Frozen, Problem, Solution
@@ -87,6 +88,9 @@ def _solve(
         changed = np.flatnonzero((coefficients != counted).any(axis=0))
         scores += columns.product(changed, (coefficients - counted)[:, changed])
         counted = coefficients.astype(np.float64)
+        if task.intercept and len(bias) == 1:  # the last working set chose it for itself alone
+            shift, _ = better_intercept(scores + bias[:, None], lane.loss, task.y, weight)
+            bias = (bias + shift).astype(dtype)
         whole = replace(problem, remainder=scale)
         found, urgency, free = jax.device_get(
             _assess(whole, bias, multipliers, scores.astype(dtype))

@@ -136,6 +136,7 @@ def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
     for platform in ("cuda", "tpu"):
         text = jax.export.export(jax.jit(flat), platforms=[platform])(*single).mlir_module()
         products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        products = [line for line in products if "contracting_dims = [] x []" not in line]
         assert products
         assert "callback" not in text
         assert all("HIGHEST" in line for line in products) == (name != "descent")

@@ -44,7 +44,7 @@ def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result
 
     double |= all(lane.solver.tol < 1e-6 for lane in lanes)
     if working_set.suits(task, len(lanes)):
-        stages = [Stage(False), Stage(True)][double:]
+        stages = [Stage(True)] if double else [Stage(False), Stage(True)]
         return climb(partial(working_set.run, task), stages, lanes, guesses, progress)
     return climb(task.run, task.stages(lane, double), lanes, guesses, progress)
 

@@ -87,20 +87,19 @@ class Pool:
         fresh, state, clock, device_lanes = np.ones_like(live), None, 0, None
         while live.any():
             if fresh.any():
-                starts = [
-                    guesses[index] or borrow(index, lanes, solutions if certified else {})
-                    if new
-                    else None
-                    for index, new in zip(slots, fresh, strict=True)
-                ]
+                known = solutions if certified else {}
+                starts = {
+                    slot: guesses[slots[slot]] or borrow(slots[slot], lanes, known)
+                    for slot in np.flatnonzero(fresh)
+                }
                 device_lanes = self._stack([lanes[index] for index in slots])
-                started = self._call(_start, (device_lanes, self._stack_guesses(starts, lanes[0])))
-                state = (
-                    started
-                    if fresh.all()
-                    else self._call(_merge, (self.placement.put_lanes(fresh), started, state))
+                started = self._call(
+                    _start, (device_lanes, self._guesses(starts, len(slots), lanes[0]))
                 )
-                clock *= not fresh.all()
+                if fresh.all():
+                    state, clock = started, 0
+                else:
+                    state = self._call(_merge, (self.placement.put_lanes(fresh), started, state))
             steps = self._round_length(len(slots), bool(waiting) and certified)
             state, report = self._call(
                 _advance, (device_lanes, state), np.int32(clock), np.int32(steps)
@@ -123,9 +122,8 @@ class Pool:
                 solutions[slots[slot]] = jax.tree.map(partial(np.take, indices=slot, axis=0), found)
                 live[slot] = fresh[slot] = bool(waiting)
                 if waiting:
-                    slots[slot] = waiting.pop(
-                        int(np.abs(np.subtract(waiting, slots[slot])).argmin())
-                    )
+                    nearest = np.abs(np.subtract(waiting, slots[slot])).argmin()
+                    slots[slot] = waiting.pop(int(nearest))
             if certified and len(kept := self._narrowed(live)) < len(slots):
                 slots, live, fresh = slots[kept], live[kept], fresh[kept]
                 device_lanes, state = self.placement.put_lanes(_take((device_lanes, state), kept))
@@ -133,9 +131,8 @@ class Pool:
 
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
         shared = self.problem, self.geometry, *self.placement.put(numbers)
-        return self.placement.over_lanes(function, quick=self.width * self.work < 1e8)(
-            shared, lanes
-        )
+        compiled = self.placement.over_lanes(function, quick=self.width * self.work < 1e8)
+        return compiled(shared, lanes)
 
     def _round_length(self, width: int, contended: bool) -> int:
         """Rounds last some tenths of a second, or far less while lanes wait for a place."""
@@ -162,15 +159,12 @@ class Pool:
 
         return self.placement.put_lanes(jax.tree.map(stack, *trees))
 
-    def _stack_guesses(self, guesses: Sequence[Solution | None], lane: Lane) -> Solution:
-        stacked = blank(replace(self.problem, loss=lane.loss), np, (len(guesses),))
-        for slot, guess in enumerate(guesses):
-            for target, source in zip(
-                jax.tree.leaves(stacked), jax.tree.leaves(guess), strict=False
-            ):
-                if target[slot].shape == np.shape(
-                    source
-                ):  # a kernel's basis differs between stages
+    def _guesses(self, guesses: dict[int, Solution | None], width: int, lane: Lane) -> Solution:
+        """Stack guesses by place. What is missing, or of another stage's shape, stays blank."""
+        stacked = blank(replace(self.problem, loss=lane.loss), np, (width,))
+        for slot, guess in guesses.items():
+            for name, source in vars(guess).items() if guess else ():
+                if (target := getattr(stacked, name)).shape[1:] == np.shape(source):
                     target[slot] = source
         return self.placement.put_lanes(stacked)
 

@@ -22,7 +22,9 @@ from jaxsvm.solvers.preconditioners import Geometry, newton, spectral
 from jaxsvm.solvers.smooth import Memory, Smoothed
 
 MEMORY = 10
+"""The pairs that L-BFGS keeps, across moves of the multipliers."""
 GROWTH = 2.5
+"""What a successful step multiplies σ by."""
 
 
 @pytree
@@ -206,6 +208,7 @@ def _accelerate(
     bend = jnp.sum(problem.coefficients(change) * (point.rest - anchor.rest)) / 2
     first = state.streak < 0  # the guess's scores may belong to another fold
     strain = jnp.where(first | (moved == 0), 0.5, bend / moved)
+    # At a strain of 1, the remainder bends the dual exactly as much as the smoothing allows for.
     accepted = first | (solved & (strain < 1.3))
     growth = jnp.where(strain < 0.1, GROWTH, jnp.minimum(1.2, 1 / strain))
     retreat = jnp.where(strain < 1.3, 1, jnp.clip(1 / strain, 0.2, 0.7))

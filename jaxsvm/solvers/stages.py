@@ -56,7 +56,7 @@ def linear_stages(
     rotate = not lasso and width <= LARGEST_FACTOR
     if not newton or unknowns > LARGEST_FACTOR:
         patient = Stage(True, rotate=rotate, patience=2000)
-        return [Stage(False, rotate=rotate, patience=300), patient][double:]
+        return [Stage(False, rotate=rotate, patience=300)] * (not double) + [patient]
     affordable = int(5e7 / (unknowns * outputs))
     capacity = min(rows, affordable, max(4096, 3 * unknowns))
     last = Stage(True, capacity=capacity, patience=_patience(unknowns))
@@ -69,9 +69,9 @@ def linear_stages(
 
 def kernel_stages(rows: int, outputs: int, stored: bool, double: bool, newton: bool) -> list[Stage]:
     """Return the attempts on inner products, cheapest first. `stored` ones are cheap to read."""
-    if not stored:
+    if not stored:  # no Newton stage: its rank would make the sparse rows dense
         single = Stage(False, rank=16, rotate=True, patience=300)
-        return [single, replace(single, double=True, patience=1000)][double:]
+        return [single] * (not double) + [replace(single, double=True, patience=1000)]
     rank = min(rows, LARGEST_FACTOR // 2 // outputs)
     capacity = min(rows, 2 * rank * outputs, int(5e7 / (rank * outputs**2)))
     last = Stage(True, rank, capacity, patience=_patience(rank * outputs))
@@ -80,7 +80,7 @@ def kernel_stages(rows: int, outputs: int, stored: bool, double: bool, newton: b
     rank = min(256, max(1, rows // 4 if rows <= 256 else rows // 8))
     single = Stage(False, rank, rotate=True, patience=100)
     careful = replace(single, double=True, patience=min(100, rows // 8) if newton else 1000)
-    stages = [single, careful][double or (newton and rows <= 512) :]
+    stages = [careful] if double or (newton and rows <= 512) else [single, careful]
     if newton and rows > 512 and rank * outputs <= 1024:
         stages.append(Stage(True, min(rank, 128), capacity=512, patience=300))
     return stages + [last] * newton

@@ -88,7 +88,7 @@ def _solve(
         changed = np.flatnonzero((coefficients != counted).any(axis=0))
         scores += columns.product(changed, (coefficients - counted)[:, changed])
         counted = coefficients.astype(np.float64)
-        if task.intercept and len(bias) == 1:  # the last working set chose it for itself alone
+        if isinstance(lane.loss, OneClass):  # its intercept starts far from its range
             shift, _ = better_intercept(scores + bias[:, None], lane.loss, task.y, weight)
             bias = (bias + shift).astype(dtype)
         whole = replace(problem, remainder=scale)
@@ -165,6 +165,10 @@ def _choose(
     """Take the free rows, then the discontented ones, then those closest to becoming so."""
     # A fair sample of the discontented rows pulls the model the right way; the worst are outliers.
     rank = np.where(urgency > 0, random.random(len(urgency)), urgency)
+    # The discontented may all pull one way, and then only move against some that are content.
+    content = np.flatnonzero(urgency <= 0)
+    content = content[np.lexsort((random.random(len(content)), -urgency[content]))[: size // 16]]
+    rank[content] = 2
     kept = np.flatnonzero(free)
     rank[kept[np.argsort(-urgency[kept])[: size * 3 // 4]]] = np.inf
     return np.sort(np.argpartition(-rank, size - 1)[:size])

@@ -175,3 +175,8 @@ def test_a_table_of_distances_is_no_kernel(two):
 def test_nu_keeps_its_meaning_when_the_kernel_is_nearly_constant(two, gamma):
     model = fit(two[0], loss="one_class", kernel="rbf", gamma=gamma, nu=0.5)
     assert np.mean(model.predict(two[0]) < 0) == pytest.approx(0.5, abs=0.06)
+
+
+def test_working_sets_with_more_rows_of_the_rare_class_than_one_set_holds():
+    X, y = datasets.make_classification(900, 4, weights=[0.7], flip_y=0.2, random_state=0)
+    assert_proven(fit(X, y, kernel="rbf", memory=750_000), X, y, kernel="rbf")

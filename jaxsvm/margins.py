@@ -49,7 +49,7 @@ class Loss:
         """Return each row's loss at C = 1."""
         return (relu(violations) ** 2 if self.squared else relu(violations)).sum(axis=0)
 
-    def tilt(self, weight: Array) -> Leaf:
+    def tilt(self, weight: Leaf) -> Leaf:
         """Return the objective's own slope in the intercept."""
         return 0.0
 
@@ -112,7 +112,7 @@ class OneClass(Loss):
     def violations(self, scores: Array, y: Array) -> Array:
         return -scores
 
-    def tilt(self, weight: Array) -> Leaf:
+    def tilt(self, weight: Leaf) -> Leaf:
         return self.nu * self.C * weight.sum()
 
     def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:

@@ -90,7 +90,7 @@ class Pool:
                 known = solutions if certified else {}
                 starts = {
                     slot: guesses[slots[slot]] or borrow(slots[slot], lanes, known)
-                    for slot in np.flatnonzero(fresh)
+                    for slot in np.flatnonzero(fresh).tolist()
                 }
                 device_lanes = self._stack([lanes[index] for index in slots])
                 started = self._call(

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_iris, load_svmlight_files
-from sklearn.feature_extraction.text import TfidfVectorizer
+import scipy.sparse
+from sklearn.datasets import load_digits, load_iris, load_svmlight_files
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
+from sklearn.preprocessing import minmax_scale
 from sklearn.utils import shuffle
 
 from jaxsvm import datasets
 
 
 class Split(NamedTuple):
-    """Rows and class numbers to train on, and others to test on if there are any."""
+    """Rows and class numbers or targets to train on, and others to test on if there are any."""
 
     X: Any
     y: Any
@@ -25,23 +27,32 @@ class Split(NamedTuple):
         """Return at most so many rows of each part."""
         return Split(*(part if part is None or rows is None else part[:rows] for part in self))
 
+    def shuffled(self) -> "Split":
+        """Return the training rows alone, in a fixed random order."""
+        return Split(*shuffle(self.X, self.y, random_state=0))
+
+    def scaled(self) -> "Split":
+        """Return the training rows alone, with each feature mapped to [−1, 1]."""
+        return Split(minmax_scale(self.X, (-1, 1)), self.y)
+
     def against_the_rest(self, label: int) -> "Split":
         """Return the two-class problem of one class."""
         return self._replace(y=1 * (self.y == label), y_test=1 * (self.y_test == label))
 
 
-def libsvm(*names: str, dense: bool = False) -> Split:
+def libsvm(*names: str, dense: bool = False, regression: bool = False) -> Split:
     """Return a training file in LIBSVM's format, with its test file if that is named too."""
 
     def parse() -> Split:
         parts = load_svmlight_files([datasets.data_folder() / f"{name}.bz2" for name in names])
         for X in parts[::2]:  # LIBLINEAR takes no other indices
             X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-        parts[1::2] = [np.searchsorted(np.unique(parts[1]), y) for y in parts[1::2]]
+        if not regression:
+            parts[1::2] = [np.searchsorted(np.unique(parts[1]), y) for y in parts[1::2]]
         return Split(*parts)
 
     split = _cached("+".join(names), parse)
-    return split._replace(X=split.X.toarray(), X_test=split.X_test.toarray()) if dense else split
+    return Split(*(p.toarray() if dense and scipy.sparse.issparse(p) else p for p in split))
 
 
 def images(name: str) -> Split:
@@ -73,15 +84,47 @@ def imdb() -> Split:
 
 def iris() -> Split:
     """Return all of iris, in a fixed random order."""
-    X, y = shuffle(*load_iris(return_X_y=True), random_state=0)
-    return Split(X, y)
+    return Split(*load_iris(return_X_y=True)).shuffled()
 
 
-def noisy_plane(rows: int, features: int) -> Split:
-    """Return Gaussian rows on two sides of a blurred hyperplane."""
+def digits() -> Split:
+    """Return scikit-learn's handwritten digits, with pixels between 0 and 1."""
+    X, y = load_digits(return_X_y=True)
+    return Split(X / 16, y)
+
+
+def noisy_plane(rows: int, features: int, regression: bool = False) -> Split:
+    """Return Gaussian rows, with their side of a blurred hyperplane or their distance from it."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, features), np.float32)
-    return Split(X, 1 * (X.sum(axis=1) / features**0.5 + rng.normal(0, 0.5, rows) > 0))
+    distance = X.sum(axis=1) / features**0.5 + rng.normal(0, 0.5, rows)
+    return Split(X, distance if regression else 1 * (distance > 0))
+
+
+def clouds(rows: int, features: int, classes: int, test_rows: int) -> Split:
+    """Return Gaussian classes that overlap a little."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows + test_rows)
+    X = rng.normal(0, 0.5, (classes, features))[y] + rng.standard_normal((len(y), features))
+    return Split(X[:rows], y[:rows], X[rows:], y[rows:])
+
+
+def chessboard(rows: int) -> Split:
+    """Return points on a 4 × 4 board, with the colour of their blurred square."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 4, (rows, 2))
+    return Split(X + rng.normal(0, 0.03, X.shape), X.astype(int).sum(axis=1) % 2)
+
+
+def topics(rows: int, features: int, classes: int = 2) -> Split:
+    """Return the tf-idf of texts of 50 words by Zipf's law. A fifth follow their class's order."""
+    rng = np.random.default_rng(0)
+    y, ranks = rng.integers(classes, size=rows), (features ** rng.random((rows, 50))).astype(int)
+    orders = np.array([rng.permutation(features) for _ in range(classes)])
+    words = np.where(rng.random(ranks.shape) < 0.2, orders[y[:, None], ranks], ranks)
+    places = np.indices(words.shape)[0].ravel(), words.ravel()
+    counts = scipy.sparse.csr_matrix((np.ones(words.size), places), (rows, features))
+    return Split(TfidfTransformer().fit_transform(counts).sorted_indices(), y)
 
 
 def _cached(name: str, make: Callable[[], Split]) -> Split:

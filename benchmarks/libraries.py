@@ -5,15 +5,23 @@ is not timed and puts the result in common terms. Peers keep their default stopp
 """
 
 import itertools
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn import svm
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.model_selection import GridSearchCV, ParameterGrid, StratifiedKFold
+from sklearn.datasets import dump_svmlight_file
+from sklearn.model_selection import GridSearchCV, KFold, ParameterGrid, StratifiedKFold
 
 import jaxsvm
 from benchmarks.data import Split
@@ -25,20 +33,18 @@ CORES = joblib.cpu_count()
 
 
 def ours(work: Workload, split: Split) -> Job:
-    def describe(model: jaxsvm.Model, point: dict[str, float]) -> Fitted:
-        problem = work.keywords | point
-        if model.kernel is not None:
-            return Fitted(model.predict, problem, model.dual_coef, model.bias, model.support)
-        bound = model.objective * (1 - model.gap)
-        return Fitted(model.predict, problem, model.weights, model.bias, figures={"bound": bound})
+    ways = {"functions": our_functions, "estimators": our_estimators, "command": our_command}
+    return ways[work.through](work, split)
 
+
+def our_functions(work: Workload, split: Split) -> Job:
     def fit() -> Callable[[], Fitted]:
         model = jaxsvm.fit(split.X, split.y, **work.keywords)
-        return lambda: describe(model, {})
+        return lambda: _describe_ours(model, work.keywords)
 
     def search() -> Callable[[], Fitted]:
         found = jaxsvm.grid_search(split.X, split.y, work.grid, cv=folds, **work.keywords)
-        fitted = describe(found.best_model, found.best_params)
+        fitted = _describe_ours(found.best_model, work.keywords | found.best_params)
         fitted.figures["unproven"] = int(np.sum(~found.results["converged"]))
         return lambda: fitted
 
@@ -46,10 +52,58 @@ def ours(work: Workload, split: Split) -> Job:
     return search if work.grid else fit
 
 
+def our_estimators(work: Workload, split: Split) -> Job:
+    """`SVCCV` for a grid, and a one-vs-rest `LinearSVC` for one fit."""
+    from jaxsvm.estimators import SVCCV, LinearSVC
+
+    def fit() -> Callable[[], Fitted]:
+        model = LinearSVC(C=work.keywords.get("C", 1.0), loss=work.keywords["loss"])
+        model.fit(split.X, split.y)
+        return lambda: _describe_ours(model.model_, work.keywords)
+
+    def search() -> Callable[[], Fitted]:
+        found = SVCCV(work.grid, cv=folds, **work.keywords).fit(split.X, split.y)
+        problem = work.keywords | found.best_params_
+        return lambda: _describe_ours(found.best_estimator_.model_, problem)
+
+    folds = _folds(work, split)
+    return search if work.grid else fit
+
+
+def our_command(work: Workload, split: Split) -> Job:
+    """`jaxsvm search`, from file to file. Its first run finds an empty compile cache."""
+    train = _written(split)
+    model, results, cache = (train.with_name(name) for name in ("model", "results", "cache"))
+    environment = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    options = ["--model", model, *(["--cv", work.folds, "--results", results] if work.grid else [])]
+    values = {key: [value] for key, value in ({"kernel": "linear"} | work.keywords).items()}
+    for key, many in (values | work.grid).items():
+        flag = f"--{key}" if key in ("kernel", "loss") else f"--set={key}"
+        options.append(f"{flag}={','.join(map(str, many))}")
+
+    def search() -> Callable[[], Fitted]:
+        _python("jaxsvm", "search", train, *options, **environment)
+        return describe
+
+    def describe() -> Fitted:
+        best = {}
+        if work.grid:
+            table = pd.read_csv(results)
+            best = table.loc[table["score"].idxmax(), list(work.grid)].to_dict()
+        return _describe_ours(jaxsvm.load(model), work.keywords | best)
+
+    return search
+
+
 def linear_svc(work: Workload, split: Split) -> Job:
     problem = _linear_problem(work)
     form = "crammer_singer" if problem.get("multiclass") == "crammer_singer" else "ovr"
     return _estimator(svm.LinearSVC(loss=problem["loss"], multi_class=form), problem, work, split)
+
+
+def linear_svr(work: Workload, split: Split) -> Job:
+    problem = _linear_problem(work)
+    return _estimator(svm.LinearSVR(loss=problem["loss"]), problem, work, split)
 
 
 def liblinear(work: Workload, split: Split) -> Job:
@@ -91,13 +145,13 @@ def rehline(work: Workload, split: Split) -> Job:
 
 
 def svc(work: Workload, split: Split) -> Job:
-    return _estimator(svm.SVC(), work.keywords, work, split)
+    return _estimator(svm.SVR() if work.regression else svm.SVC(), work.keywords, work, split)
 
 
 def intelex(work: Workload, split: Split) -> Job:
-    from sklearnex.svm import SVC
+    from sklearnex.svm import SVC, SVR
 
-    return _estimator(SVC(), work.keywords, work, split)
+    return _estimator(SVR() if work.regression else SVC(), work.keywords, work, split)
 
 
 def torchkm(work: Workload, split: Split) -> Job:
@@ -120,6 +174,7 @@ def torchkm(work: Workload, split: Split) -> Job:
 LIBRARIES: dict[str, Callable[[Workload, Split], Job]] = {
     "jaxsvm": ours,
     "LinearSVC": linear_svc,
+    "LinearSVR": linear_svr,
     "LIBLINEAR": liblinear,
     "LIBLINEAR-C": liblinear_search,
     "SnapML": snap_ml,
@@ -153,7 +208,8 @@ class Liblinear(ClassifierMixin, BaseEstimator):
 
 
 def _folds(work: Workload, split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
-    return list(StratifiedKFold(work.folds, shuffle=True, random_state=0).split(split.X, split.y))
+    splitter = KFold if work.regression else StratifiedKFold
+    return list(splitter(work.folds, shuffle=True, random_state=0).split(split.X, split.y))
 
 
 def _linear_problem(work: Workload) -> dict[str, Any]:
@@ -174,19 +230,20 @@ def _estimator(
     translate: Callable[[dict[str, float]], dict[str, float]] = dict,
 ) -> Job:
     """Return a fit, or a `GridSearchCV` on all cores, of a scikit-learn estimator."""
-    model.set_params(**translate({key: problem[key] for key in ("C", "gamma") if key in problem}))
+    numbers = {key: problem[key] for key in ("C", "gamma", "epsilon") if key in problem}
+    model.set_params(**translate(numbers))
     points, folds = list(ParameterGrid(work.grid)), _folds(work, split)
+    train = _trainer(work, split)
 
     def fit() -> Callable[[], Fitted]:
-        fitted = clone(model).fit(split.X, split.y)
-        return lambda: _describe(fitted, problem, split)
+        fitted = train(clone(model))
+        return lambda: _describe(fitted(), problem, split)
 
     def search() -> Callable[[], Fitted]:
         grid = [{key: [value] for key, value in translate(point).items()} for point in points]
-        found = GridSearchCV(
-            model, grid, cv=folds[:1] if work.sampled else folds, n_jobs=-1, error_score="raise"
-        ).fit(split.X, split.y)
-        return lambda: describe(found)
+        cv = folds[:1] if work.sampled else folds
+        found = train(GridSearchCV(model, grid, cv=cv, n_jobs=-1, error_score="raise"))
+        return lambda: describe(found())
 
     def describe(found: GridSearchCV) -> Fitted:
         fitted = _describe(found.best_estimator_, problem | points[found.best_index_], split)
@@ -198,13 +255,53 @@ def _estimator(
     return search if work.grid else fit
 
 
+def _trainer(work: Workload, split: Split) -> Callable[[Any], Callable[[], Any]]:
+    """Return a function that fits an estimator, here or in a script. Its result fetches it."""
+
+    def here(model: Any) -> Callable[[], Any]:
+        model.fit(split.X, split.y)
+        return lambda: model
+
+    if work.through != "command":
+        return here
+    train, form = _written(split), "sparse" if scipy.sparse.issparse(split.X) else "dense"
+    blank, output = train.with_name("blank"), train.with_name("model")
+
+    def in_script(model: Any) -> Callable[[], Any]:
+        blank.write_bytes(pickle.dumps(model))
+        _python("benchmarks.script", blank, train, form, output)
+        return lambda: pickle.loads(output.read_bytes())
+
+    return in_script
+
+
+def _written(split: Split) -> Path:
+    """Return a LIBSVM file of the training rows, in a folder of its own."""
+    path = Path(tempfile.mkdtemp(), "train")
+    dump_svmlight_file(split.X, split.y, str(path), zero_based=False)
+    return path
+
+
+def _python(module: str, *arguments: Any, **environment: str) -> None:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    subprocess.run(command, env=os.environ | environment, check=True)
+
+
+def _describe_ours(model: "jaxsvm.Model", problem: dict[str, Any]) -> Fitted:
+    if model.kernel is not None:
+        return Fitted(model.predict, problem, model.dual_coef, model.bias, model.support)
+    bound = model.objective * (1 - model.gap)
+    return Fitted(model.predict, problem, model.weights, model.bias, figures={"bound": bound})
+
+
 def _describe(model: Any, problem: dict[str, Any], split: Split) -> Fitted:
     if "kernel" not in problem:
         return Fitted(model.predict, problem, model.coef_.T, model.intercept_)
-    if len(model.classes_) == 2:
-        return Fitted(model.predict, problem, model.dual_coef_.T, model.intercept_, model.support_)
+    packed = scipy.sparse.csr_matrix(model.dual_coef_).toarray()  # it is sparse where X is
+    if len(packed) == 1:
+        return Fitted(model.predict, problem, packed.T, model.intercept_, model.support_)
     # LIBSVM gives a vector one coefficient for each other class, and scores a pair's first as +1.
-    packed, own = model.dual_coef_, split.y[model.support_]
+    own = split.y[model.support_]
     pairs = [
         packed[second - 1] * (own == first) + packed[first] * (own == second)
         for first, second in itertools.combinations(model.classes_, 2)

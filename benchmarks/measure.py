@@ -20,6 +20,7 @@ import psutil
 from sklearn.model_selection import ParameterGrid
 
 from benchmarks import libraries, objectives, sgd
+from benchmarks.cases import CASES
 from benchmarks.data import Split
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -37,6 +38,7 @@ def measure(request: Record) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         notes, memory = Path(folder, "notes"), []
         notes.touch()
+        environment["TMPDIR"] = folder  # so that a run that is cut short leaves no files
         command = [sys.executable, "-m", __name__, json.dumps(request), str(notes)]
         process = psutil.Popen(
             command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
@@ -81,7 +83,7 @@ def _warm(call: Callable[[], Any]) -> float:
 
 def _notes(request: Record) -> Iterator[Record]:
     """Yield figures as soon as they are known, since the limit may strike at any call."""
-    work, library, limit = WORKLOADS[request["row"]], request["library"], request["limit"]
+    work, library, limit = (WORKLOADS | CASES)[request["row"]], request["library"], request["limit"]
     split, peer = work.load().first(request["rows"]), library != "jaxsvm"
     copies, one_class = 1, peer and work.sampled_class is not None
     if peer and work.steps:
@@ -89,7 +91,7 @@ def _notes(request: Record) -> Iterator[Record]:
     elif peer and work.sampled_class is not None:
         copies, split = len(np.unique(split.y)), split.against_the_rest(work.sampled_class)
     if library == "reference":
-        yield {"bound": objectives.reference(request["problem"], split)}
+        yield {"bound": _clock(lambda: objectives.reference(request["problem"], split), limit)[1]}
         return
 
     prepare = (sgd if work.steps else libraries).LIBRARIES[library]

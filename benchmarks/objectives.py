@@ -21,7 +21,7 @@ class Fitted:
     """A model in common terms.
 
     Attributes:
-        predict: Rows to class numbers.
+        predict: Rows to class numbers or targets.
         problem: The keywords of `jaxsvm.fit` for the problem that the library set out to solve.
             `fit_intercept=False` means that the intercept is the weight of a column of ones, and
             so is penalised. None where the job does not aim at an optimum.
@@ -56,7 +56,10 @@ def evaluate(fitted: Fitted, split: Split) -> dict[str, Any]:
         vectors, gamma = split.X[fitted.support].astype(float), problem["gamma"]
         scores = _in_blocks(lambda rows: rbf_kernel(rows, vectors, gamma) @ coefficients, split.X)
         squares = np.sum(coefficients * scores[fitted.support])
-        dual = {"bound": np.abs(coefficients).sum() - squares / 2}
+        gain = np.abs(coefficients).sum()
+        if "epsilon" in problem:
+            gain = split.y[fitted.support] @ coefficients[:, 0] - problem["epsilon"] * gain
+        dual = {"bound": gain - squares / 2}
     primal = squares / 2 + problem["C"] * _loss(scores + bias, split.y, problem)
     return {"problem": problem, "objective": primal} | dual
 
@@ -76,6 +79,8 @@ def _in_blocks(function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
 
 
 def _loss(scores: np.ndarray, y: np.ndarray, problem: dict[str, Any]) -> float:
+    if "epsilon" in problem:
+        return np.sum(np.maximum(np.abs(scores[:, 0] - y) - problem["epsilon"], 0))
     own, multiclass = np.eye(y.max() + 1)[y], problem.get("multiclass")
     if multiclass in ("weston_watkins", "crammer_singer"):
         violations = scores - scores[own == 1][:, None] + 1 - own

@@ -1,15 +1,18 @@
-"""From records to the Markdown table and the headline plot."""
+"""From records to the Markdown tables and the headline plot."""
 
 import math
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 Record = dict[str, Any]
 ACCURATE = 1e-3
+NOTICEABLE = 0.1
+"""Only a case that takes its peer so many seconds counts in the mean of a ranking."""
 COLUMNS = [
     "row",
     "library",
@@ -52,18 +55,20 @@ class Row:
         known = [peer for peer in ran if "excess" in peer or "problem" not in peer]
         if accurate := [peer for peer in known if peer.get("excess", 0) <= ACCURATE]:
             return min(accurate, key=_seconds)
-        return min(known, key=lambda peer: peer["excess"], default=None)
+        return min(
+            known, key=lambda peer: peer["excess"], default=min(ran, key=_seconds, default=None)
+        )
 
     def ratio(self, peer: Record | None, kind: str = "warm") -> float | None:
-        if not (peer and self.ours and self.ours.get(kind) and _seconds(peer, kind)):
+        if not (peer and self.ours and _seconds(self.ours, kind) and _seconds(peer, kind)):
             return None
-        return _seconds(peer, kind) / self.ours[kind]
+        return _seconds(peer, kind) / _seconds(self.ours, kind)
 
 
-def rows(records: list[Record]) -> Iterator[Row]:
+def rows(records: list[Record], workloads: Mapping[str, Workload] = WORKLOADS) -> Iterator[Row]:
     """Yield each workload that has records, and after them the predictions."""
     predictions = []
-    for name, work in WORKLOADS.items():
+    for name, work in workloads.items():
         own = [record for record in records if record["row"] == name]
         runs = {r["library"]: r | _excess(r, own) for r in own if r["library"] != "reference"}
         if not runs:
@@ -91,7 +96,32 @@ def table(records: list[Record]) -> str:
         remarks += [f"- **{row.name}**: {remark}." for remark in _remarks(row.ours or {})]
     devices = {f"{r['device']}, {r['cores']} cores" for r in records if "device" in r}
     remarks += [f"- Measured on: {device}." for device in sorted(devices)]
-    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in lines), "", *remarks, LEGEND])
+    return "\n".join([*_markdown(lines), "", *remarks, LEGEND])
+
+
+def ranking(rows: Iterable[Row]) -> str:
+    """Return one line for each row, the worst warm ratio first, and the geometric mean."""
+    header = ["case", "warm", "cold", "peer", "its time", "warm ratio", "cold ratio"]
+    lines, counted = [header, ["---", "---:", "---:", "---", "---:", "---:", "---:"]], []
+    for row in sorted(rows, key=lambda row: row.ratio(row.rival) or 0):
+        ours, peer, ratios = row.ours or {}, row.rival or {}, []
+        for kind in ("warm", "cold"):
+            ratio, mark = row.ratio(peer, kind), "<" if ours.get("over") else _mark(peer)
+            ratios.append(f"{mark}{_short(ratio)}×" if ratio else "")
+        if (ratio := row.ratio(peer)) and _seconds(peer) > NOTICEABLE:
+            counted.append(ratio)
+        name = f"**{row.name}** {row.title.removeprefix(f'{row.name}, ')}"
+        times = [_time(ours, "warm") + _doubt(ours), _time(ours, "cold")] if ours else ["", ""]
+        rival = [peer["library"] + _doubt(peer), _time(peer, "warm")] if peer else ["", ""]
+        lines.append([name, *times, *rival, *ratios])
+    notes = ["Every model is within 1e-3 of its optimum, unless a bracket says otherwise."]
+    if counted:
+        notes.append(
+            f"Over the {len(counted)} cases that take the peer more than {NOTICEABLE} s, the "
+            f"geometric mean of the warm ratios is {_short(statistics.geometric_mean(counted))}×, "
+            f"and jaxsvm is the slower in {sum(ratio < 1 for ratio in counted)}."
+        )
+    return "\n".join([*_markdown(lines), "", *notes])
 
 
 def plot(records: list[Record], path: Path) -> None:
@@ -148,12 +178,31 @@ def _short(value: float) -> str:
     return f"{value:,.{max(0, 1 - math.floor(math.log10(value)))}f}"
 
 
+def _markdown(lines: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in lines]
+
+
+def _time(record: Record, kind: str) -> str:
+    seconds = _seconds(record, kind)
+    size, unit = (seconds, "s") if seconds >= 0.1 else (1000 * seconds, "ms")
+    return f"{_mark(record)}{_short(size)} {unit}" if seconds else "failed"
+
+
+def _doubt(record: Record) -> str:
+    """Return a bracket for a model that is not known to be accurate, or for an unproven grid."""
+    if record.get("excess", 0) > ACCURATE:
+        return f" ({record['excess']:.1e} over)"
+    if record.get("unproven"):
+        return f" ({record['unproven']} unproven)"
+    unknown = "row" in record and "excess" not in record  # a prediction has no row, and no optimum
+    return " (unchecked)" if unknown and not record["failed"] else ""
+
+
 def _cells(row: Row, record: Record) -> list[str]:
     times, ratios = [], []
     for kind in ("warm", "cold"):
-        seconds, ratio = _seconds(record, kind), record is not row.ours and row.ratio(record, kind)
-        size, unit = (seconds, "s") if seconds >= 0.1 else (1000 * seconds, "ms")
-        times.append(f"{_mark(record)}{_short(size)} {unit}" if seconds else "failed")
+        ratio = record is not row.ours and row.ratio(record, kind)
+        times.append(_time(record, kind))
         bold = "**" * (record is row.rival)
         ratios.append(f"{bold}{_mark(record)}{_short(ratio)}×{bold}" if ratio else "")
     return [

@@ -27,6 +27,7 @@ class Workload:
         steps: If not 0, the job is so many SGD steps for each model, with a validation set.
         predicts: The row that reports the time to predict the test set, or one row without one.
         grows: Whether a tenth of the rows is timed too.
+        through: "functions", "estimators", or "command", for which peers run as a script.
     """
 
     title: str
@@ -40,6 +41,11 @@ class Workload:
     steps: int = 0
     predicts: str | None = None
     grows: bool = False
+    through: str = "functions"
+
+    @property
+    def regression(self) -> bool:
+        return "epsilon" in self.keywords
 
 
 def powers(*exponents: int) -> list[float]:

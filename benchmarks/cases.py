@@ -11,11 +11,10 @@ def svmguide1() -> Split:
     return data.libsvm("svmguide1", dense=True).shuffled().scaled()
 
 
-def some_w8a() -> Split:
-    return w8a().shuffled().first(15_000)
+def w8a(rows: int | None = None) -> Split:
+    return data.libsvm("w8a").shuffled().first(rows)
 
 
-w8a = partial(data.libsvm, "w8a")
 dna = partial(data.libsvm, "dna.scale", dense=True)
 letter = partial(data.libsvm, "letter.scale", "letter.scale.t", dense=True)
 housing = partial(data.libsvm, "housing_scale", dense=True, regression=True)
@@ -82,7 +81,7 @@ CASES = {
         RBF | {"C": 1000.0, "gamma": 1.0},
     ),
     "kernel-sparse": Workload(
-        "w8a, 15,000 rows, C = 1", some_w8a, INTELEX, RBF | {"C": 1.0, "gamma": 2.0**-4}
+        "w8a, 15,000 rows, C = 1", partial(w8a, 15_000), INTELEX, RBF | {"C": 1.0, "gamma": 2.0**-4}
     ),
     "kernel-regression": Workload(
         "housing, 4 C × 3 gamma × 5 folds",

@@ -1,4 +1,4 @@
-"""A grid's points, and their columns in the results."""
+"""The default grid, a grid's points, and their columns in the results."""
 
 import itertools
 import math
@@ -10,6 +10,24 @@ import numpy as np
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
 
 MOST_POINTS = 1_000_000
+
+
+def default_grid(kernel: Any, gamma: float, unit: float = 1.0) -> dict[str, list[float]]:
+    """Return values of C, and of gamma for "rbf": powers of 2 around the data's own scale.
+
+    Args:
+        kernel: As for `fit`.
+        gamma: One over a typical squared distance between rows, as `gamma="scale"` gives it.
+        unit: The spread of regression targets.
+    """
+
+    def around(centre: float, powers: range) -> list[float]:
+        return [2.0 ** (round(math.log2(centre)) + power) for power in powers]
+
+    if kernel == "linear":
+        return {"C": around(unit * gamma, range(-6, 9, 2))}
+    grid = {"C": around(unit, range(-2, 7, 2))}
+    return grid | {"gamma": around(gamma, range(-4, 3, 2))} if kernel == "rbf" else grid
 
 
 def expand(grid: Grid) -> list[dict[str, Any]]:

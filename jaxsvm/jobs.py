@@ -19,6 +19,7 @@ from jaxsvm.blocks import Matrix, as_floats
 from jaxsvm.decisions import choose
 from jaxsvm.files import write_whole
 from jaxsvm.fitting import fit
+from jaxsvm.grids import default_grid
 from jaxsvm.inputs import Data, check_data, check_truth
 from jaxsvm.model import Model, rescale
 from jaxsvm.readers import Layout, Table, is_number, read
@@ -185,20 +186,12 @@ def _ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
 def _with_defaults(
     values: dict[str, list[Any]], data: Data, kernel: str, task: str
 ) -> dict[str, list[Any]]:
-    """Add values of C and gamma where none are given: powers of 2 around the data's own scale."""
-
-    def around(centre: float, powers: Iterable[int]) -> list[float]:
-        return [2.0 ** (round(math.log2(centre)) + power) for power in powers]
-
+    """Add the default values of C and gamma where none are given."""
     if task == "one_class":  # it often has no labels to choose by
         return values
     spread = max(data.variance * data.X.shape[1], 0) or 1
     unit = (data.y.std() or 1) if task == "regression" else 1
-    defaults = {"C": around(unit, range(-2, 7, 2))}
-    if kernel == "linear":
-        defaults = {"C": around(unit / spread, range(-6, 9, 2))}
-    if kernel == "rbf":
-        defaults["gamma"] = around(1 / spread, range(-4, 3, 2))
+    defaults = default_grid(kernel, 1 / spread, unit)
     if "reg" in values:
         del defaults["C"]
     return defaults | values

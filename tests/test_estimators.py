@@ -266,6 +266,6 @@ def test_svccv_equals_grid_search_cv(data, options):
 
 def test_the_default_grid_follows_the_scale_of_the_data():
     X, y = CANCER
-    small, large = SVCCV().fit(X, y), SVCCV().fit(X * 1000, y)
-    assert large.best_params_["gamma"] == pytest.approx(small.best_params_["gamma"] / 1e6)
+    small, large = SVCCV().fit(X, y), SVCCV().fit(X * 1024, y)
+    assert large.best_params_["gamma"] == small.best_params_["gamma"] / 1024**2
     assert small.best_score_ >= cross_val_score(svm.SVC(), X, y).mean() - 1e-12

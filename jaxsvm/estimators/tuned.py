@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxsvm.blocks import Matrix
 from jaxsvm.estimators.kernel import SVC, KernelParameters
 from jaxsvm.estimators.merging import mergeable
+from jaxsvm.grids import default_grid
 from jaxsvm.inputs import check_data
 from jaxsvm.scoring import Scoring
 from jaxsvm.search import Search, grid_search
@@ -30,7 +31,8 @@ class SVCCV(ClassifierMixin, KernelParameters):
 
     Args:
         param_grid: A list of values for each parameter of `SVC`, or several such grids. By
-            default C runs over 0.01, 0.1, …, 1000, and gamma over 1/16, 1/4, 1 and 4 times `gamma`.
+            default, that of `jaxsvm search`: for "rbf", C from 1/4 to 64, and gamma from about
+            1/16 to 4 times `gamma`.
         cv: As for `GridSearchCV`: by default five stratified folds, not shuffled.
         scoring: "accuracy" (the default), "balanced_accuracy", "roc_auc", or any scikit-learn
             scorer, or its name, that needs only `predict`. Only the first three use weights.
@@ -112,14 +114,10 @@ class SVCCV(ClassifierMixin, KernelParameters):
         return self.best_estimator_
 
     def _default_grid(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> dict[str, list[float]]:
-        grid = {"C": [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0]}
-        if self.kernel in ("rbf", "poly"):
-            data = check_data(X, y, weight, "classification")
-            kernel = Settings(kernel="rbf", gamma=self.gamma).make_kernel(
-                X.shape[1], lambda: data.variance
-            )
-            grid["gamma"] = [float(f"{kernel.gamma * 4**power:.3g}") for power in range(-2, 2)]
-        return grid
+        settings = Settings(kernel="rbf", gamma=self.gamma if self.kernel == "rbf" else "scale")
+        data = check_data(X, y, weight, "classification")
+        centre = settings.make_kernel(X.shape[1], lambda: data.variance).gamma
+        return default_grid(self.kernel, centre if 0 < centre < np.inf else 1)
 
     def _candidate(self, shared: SVC, point: dict[str, Any]) -> SVC:
         if unknown := [name for name in point if name not in shared.__dataclass_fields__]:

@@ -19,10 +19,17 @@ CIFAR10_CLASSES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),
 )
+"""The name of each class number."""
 
 
 class Images(NamedTuple):
-    """Images of shape (rows, 32, 32, 3) and class numbers of shape (rows,), all uint8."""
+    """Images of shape (rows, 32, 32, 3) and class numbers of shape (rows,), all uint8.
+
+    Example:
+        >>> x, y = np.zeros((2, 32, 32, 3), np.uint8), np.array([3, 5], np.uint8)
+        >>> [CIFAR10_CLASSES[number] for number in Images(x, y, x, y).y_test]
+        ['cat', 'dog']
+    """
 
     x_train: np.ndarray
     y_train: np.ndarray
@@ -31,7 +38,14 @@ class Images(NamedTuple):
 
 
 def data_folder() -> Path:
-    """Return the folder for data sets: `$JAXSVM_DATA`, or else `~/.cache/jaxsvm`."""
+    """Return the folder for data sets: `$JAXSVM_DATA`, or else `~/.cache/jaxsvm`.
+
+    Example:
+        >>> from unittest import mock
+        >>> with mock.patch.dict(os.environ, JAXSVM_DATA="/data"):
+        ...     data_folder().as_posix()
+        '/data'
+    """
     return Path(os.environ.get("JAXSVM_DATA") or "~/.cache/jaxsvm").expanduser()
 
 
@@ -46,6 +60,15 @@ def cifar10(folder: str | os.PathLike[str] | None = None, *, download: bool = Tr
     Raises:
         FileNotFoundError: If the data is missing and `download` is false.
         ValueError: If the archive fails its checksum, or a file is damaged.
+
+    Example:
+        With two blank images in place of the real ones:
+
+        >>> x, y = np.zeros((2, 32, 32, 3), np.uint8), np.array([3, 5], np.uint8)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/cifar10.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+        ...     cifar10(folder, download=False).x_train.shape
+        (2, 32, 32, 3)
     """
     folder = data_folder() if folder is None else Path(folder).expanduser()
     arrays, archive = folder / "cifar10.npz", folder / "cifar-10-binary.tar.gz"

@@ -44,6 +44,13 @@ def decision_regions(
         test: Further rows and labels (X, y), drawn with rings.
         margin: The level of the dashed lines. Give the model's `delta` if that was not 1.
         ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0, 0.0], [1.0, 1.0], [4.0, 3.0]], ["low", "low", "high"]
+        >>> ax = decision_regions(jaxsvm.fit(X, y, C=10), X, y)
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['high', 'low', 'support vector']
     """
     one_class = model.loss == "one_class"
     classes = np.array([-1, 1]) if one_class else model.classes
@@ -90,6 +97,13 @@ def loss_curves(models: Model | Mapping[str, Model], *, ax: Axes | None = None) 
     """Draw the `history` of one model, or of several by name.
 
     The scale is logarithmic where the values are positive and span more than a factor of ten.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0, 0.0], [1.0, 1.0], [4.0, 3.0]], ["low", "low", "high"]
+        >>> ax = loss_curves({f"C = {C}": jaxsvm.fit(X, y, C=C) for C in (0.1, 10)})
+        >>> len(ax.lines), ax.get_ylabel()
+        (2, 'objective')
     """
     named = {"": models} if isinstance(models, Model) else models
     if not named:
@@ -115,6 +129,13 @@ def grid_scores(search: Search, column: str = "score", *, ax: Axes | None = None
         search: What `grid_search` returned.
         column: "score", "train_score", "score_std" or "gap".
         ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
+        >>> ax = grid_scores(jaxsvm.grid_search(X, y, {"C": [0.001, 10]}, cv=3))
+        >>> ax.get_xlabel(), ax.get_ylabel()
+        ('C', 'score')
     """
     if column not in _FIGURES[:-1]:
         raise ValueError(f"column must be one of {_FIGURES[:-1]}, not {column!r}")
@@ -164,6 +185,13 @@ def weight_images(
         shape: (height, width), or (height, width, 3) for colour.
         names: A name for each class. By default, its label.
         ax: Where to draw.
+
+    Example:
+        >>> import jaxsvm
+        >>> X, y = [[0.0, 0.0], [1.0, 1.0], [4.0, 3.0]], ["low", "low", "high"]
+        >>> ax = weight_images(jaxsvm.fit(X, y, C=10), shape=(1, 2))
+        >>> [text.get_text() for text in ax.texts]
+        ['low vs high']
     """
     if model.weights is None:
         raise ValueError("a kernel model has no weights to draw")

@@ -36,6 +36,12 @@ class Solved:
         objective: The primal value.
         gap: The relative duality gap. It has no derivative.
         converged: Whether `gap` is within the tolerance.
+
+    Example:
+        >>> X, y = jnp.array([[-1.0], [1.0]]), jnp.array([-1, 1])
+        >>> solved = solve(X, y, C=0.25)
+        >>> [round(score, 2) for score in solved.decision_function(X).tolist()]
+        [-0.5, 0.5]
     """
 
     weights: Leaf

@@ -39,6 +39,12 @@ class Search:
             and `converged`. A point that gave no model has NaN for its scores and gap.
         fold_scores: The held-out scores, shape (points, folds).
         best_index: The best point's place in `results`.
+
+    Example:
+        >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
+        >>> search = grid_search(X, y, {"C": [0.001, 10]}, cv=3)
+        >>> search.best_index, search.fold_scores.shape, search.results["converged"].tolist()
+        (1, (2, 3), [True, True])
     """
 
     best_params: dict[str, Any]

@@ -64,6 +64,14 @@ def load(path: FilePath, *, kernel: KernelFunction | None = None) -> Model:
 
     Raises:
         ValueError: If the file is cut short, damaged, of another kind or of a newer format.
+
+    Example:
+        >>> import jaxsvm, tempfile
+        >>> model = jaxsvm.fit([[0.0], [1.0], [4.0]], ["low", "low", "high"], C=10)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jaxsvm.save(model, f"{folder}/model.safetensors")
+        ...     jaxsvm.load(f"{folder}/model.safetensors").classes.tolist()
+        ['high', 'low']
     """
     arrays, facts = read_arrays(path, FORMAT, VERSION)
     try:

@@ -8,7 +8,17 @@ from jaxsvm.settings import Settings
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver stopped with a duality gap above the tolerance."""
+    """A solver stopped with a duality gap above the tolerance: (primal − dual) / primal > tol.
+
+    The model is still returned, with `converged` false and its true `gap`.
+
+    Example:
+        >>> import jaxsvm, optax, warnings
+        >>> slow = jaxsvm.Descent(optax.sgd, learning_rate=1e-6, steps=200)
+        >>> with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        ...     jaxsvm.fit([[-1.0], [1.0]], [0, 1], C=0.25, solver=slow).converged
+        False
+    """
 
 
 def failure(trained: Trained) -> str | None:

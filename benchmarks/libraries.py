@@ -76,7 +76,8 @@ def our_command(work: Workload, split: Split) -> Job:
     model, results, cache = (train.with_name(name) for name in ("model", "results", "cache"))
     environment = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(cache)}
     options = ["--model", model, *(["--cv", work.folds, "--results", results] if work.grid else [])]
-    values = {key: [value] for key, value in ({"kernel": "linear"} | work.keywords).items()}
+    shared = {"kernel": "linear", "C": 1.0} | work.keywords  # the defaults of `fit`
+    values = {key: [value] for key, value in shared.items()}
     for key, many in (values | work.grid).items():
         flag = f"--{key}" if key in ("kernel", "loss") else f"--set={key}"
         options.append(f"{flag}={','.join(map(str, many))}")

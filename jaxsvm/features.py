@@ -13,7 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import sparse
 
+from jaxsvm.loops import at, folded, put
 from jaxsvm.pytrees import Leaf, pytree, static
+
+RUN = 8
+"""Compressed rows are padded with zeros to a multiple of so many entries."""
 
 
 class Rows:
@@ -45,6 +49,14 @@ class Rows:
         """Return the sum of squares along an axis."""
         raise NotImplementedError
 
+    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
+        """Return one output's score on one row."""
+        raise NotImplementedError
+
+    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
+        """Add a multiple of one row to one output's weights."""
+        raise NotImplementedError
+
     def inner(self, coefficients: Array) -> Array:
         """Return the coefficients times X Xᵀ, which is never formed."""
         return self.scores(self.adjoint(coefficients))
@@ -74,6 +86,12 @@ class Dense(Rows):
 
     def squares(self, axis: int) -> Array:
         return jnp.einsum("nd,nd->n" if axis else "nd,nd->d", self.matrix, self.matrix)
+
+    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
+        return folded(jnp.add, at(weights, output) * at(self.matrix, row)).sum()
+
+    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
+        return put(weights, at(weights, output) + coefficient * at(self.matrix, row), output)
 
 
 @jax.custom_batching.custom_vmap
@@ -142,6 +160,32 @@ class Sparse(Rows):
             entries.data**2, entries.indices[:, 1 - axis], self.shape[1 - axis]
         )
 
+    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
+        def add(total: Array, entries: list[tuple[Array, Array]]) -> Array:
+            return total + sum(value * at(weights, output, column) for value, column in entries)
+
+        return self._along(row, add, jnp.zeros((), weights.dtype))
+
+    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
+        def add(weights: Array, entries: list[tuple[Array, Array]]) -> Array:
+            for value, column in entries:
+                weights = put(
+                    weights, at(weights, output, column) + coefficient * value, output, column
+                )
+            return weights
+
+        return self._along(row, add, weights)
+
+    def _along(self, row: Array, visit: Any, start: Array) -> Array:
+        """Carry a value through `visit`, which gets a row's (value, column) pairs in runs."""
+        data, columns = (part.reshape(-1, RUN) for part in (self.matrix.data, self.matrix.indices))
+
+        def one(run: Array, carry: Array) -> Array:
+            return visit(carry, [(at(data, run, k), at(columns, run, k)) for k in range(RUN)])
+
+        first, last = (at(self.matrix.indptr, end) // RUN for end in (row, row + 1))
+        return jax.lax.fori_loop(first, last, one, start)
+
 
 @pytree
 class Table:
@@ -185,6 +229,14 @@ def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
+    if not rank:
+        assert isinstance(source, Table)
+        sample, unit = (
+            source.matrix[:: max(1, rows // 64)],
+            diagonal.max().clip(min=jnp.finfo(dtype).tiny),
+        )
+        typical = unit * jnp.sqrt(jnp.mean((sample / unit) ** 2))
+        return Dense(jnp.zeros((rows, 0), dtype)), Remainder(source, diagonal.max(), typical)
     probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
     images = source.inner(probes)
     values, vectors = jnp.linalg.eigh(images @ probes.T)

@@ -22,8 +22,7 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
         return
     if kernel.kind == "precomputed":
         _check_square(X)
-    proven = kernel.kind == "poly" and kernel.coef0 >= 0
-    rows = np.arange(0, X.shape[0], -(-X.shape[0] // (64 if proven else SAMPLE)))
+    rows = np.arange(0, X.shape[0], -(-X.shape[0] // (64 if kernel.proven else SAMPLE)))
 
     matrix = _sample(kernel, X, rows)
     largest = np.abs(matrix).max()

@@ -23,6 +23,11 @@ class Kernel:
     coef0: Leaf = 0.0
     degree: int = static(default=3)
 
+    @property
+    def proven(self) -> bool:
+        """Whether its kind makes the kernel positive semidefinite."""
+        return self.kind in ("linear", "rbf") or (self.kind == "poly" and self.coef0 >= 0)
+
     def table(self, A: Array, B: Array, squares: tuple[Array, Array]) -> Array:
         """Return the table between two sets of dense rows, given their squared lengths."""
         if callable(self.kind):

@@ -38,12 +38,17 @@ class Loss:
         """The q of the dual's term −qα²/2."""
         return 0.5 / self.C if self.squared else 0.0
 
+    @property
+    def upper(self) -> Leaf:
+        """The bound on each multiplier."""
+        return jnp.inf if self.squared else self.C
+
     def violations(self, scores: Array, y: Array) -> Array:
         raise NotImplementedError
 
     def project(self, z: Array) -> Array:
         """Return the nearest feasible multipliers."""
-        return project_box(z, 0, jnp.inf if self.squared else self.C)
+        return project_box(z, 0, self.upper)
 
     def excess(self, violations: Array) -> Array:
         """Return each row's loss at C = 1."""

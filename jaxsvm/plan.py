@@ -10,7 +10,7 @@ import numpy as np
 from jaxsvm import working_set
 from jaxsvm.intercepts import centred
 from jaxsvm.margins import Binary, Regression
-from jaxsvm.pool import Lane, Result
+from jaxsvm.lanes import Lane, Result
 from jaxsvm.problem import Solution
 from jaxsvm.progress import Progress
 from jaxsvm.solvers.certified import Certified

@@ -5,6 +5,7 @@ starts from the nearest solution so far. So memory does not grow with the grid, 
 all of it, and Ctrl-C and the progress bar get their turn.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,45 +16,18 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.hosts import fetch
-from jaxsvm.margins import Loss
+from jaxsvm.lanes import Lane, Queue, Result
 from jaxsvm.placement import Placement
-from jaxsvm.problem import Penalty, Problem, Solution
+from jaxsvm.problem import Problem, Solution
 from jaxsvm.progress import Progress
-from jaxsvm.pytrees import Leaf, pytree, select
+from jaxsvm.pytrees import select
 from jaxsvm.solvers.base import LONGEST_ROUND, advance, blank
 from jaxsvm.solvers.certified import Certified
+
 from jaxsvm.solvers.preconditioners import Geometry
 
 CHEAPER_THAN_COMPILING = 4e9
 """The operations in a step below which a better pool width does not repay its compile."""
-
-
-@pytree
-class Lane:
-    """What tells one problem from the others. `fold` picks a row of the shared weights."""
-
-    solver: Any
-    loss: Loss
-    penalty: Penalty
-    unit: Leaf
-    fold: Leaf
-
-    def problem(self, shared: Problem) -> Problem:
-        weight = shared.weight[self.fold]
-        return replace(shared, weight=weight, loss=self.loss, penalty=self.penalty, unit=self.unit)
-
-
-@dataclass(frozen=True)
-class Result:
-    """A lane's solution on the host, with its history."""
-
-    solution: Solution
-    history: np.ndarray
-
-    def then(self, later: "Result") -> "Result":
-        """Join a later attempt to this one: both histories, and the better solution."""
-        better = later.solution.gap <= self.solution.gap or np.isnan(self.solution.gap)
-        return Result((later if better else self).solution, np.r_[self.history, later.history])
 
 
 @dataclass(frozen=True)
@@ -66,6 +40,7 @@ class Pool:
         placement: The devices.
         width: How many lanes run at once.
         work: Roughly the floating-point operations in one step of one lane.
+        quick: Whether the work is too slight to repay a careful compile.
     """
 
     problem: Problem
@@ -73,26 +48,27 @@ class Pool:
     placement: Placement
     width: int
     work: float
+    quick: bool
 
     def run(
         self, lanes: Sequence[Lane], guesses: Sequence[Solution | None], progress: Progress
     ) -> list[Result]:
         """Solve the lanes. Neighbours in the list should be alike."""
-        certified = isinstance(lanes[0].solver, Certified)
-        solutions: dict[int, Solution] = {}
-        histories: list[list[np.ndarray]] = [[] for _ in lanes]
-        slots = np.linspace(len(lanes) - 1, 0, self.width).round().astype(int)
-        waiting = sorted(set(range(len(lanes))) - set(slots.tolist()))
+        queue, solver = Queue(lanes, guesses), lanes[0].solver
+        first, certified = queue.first(self.width), isinstance(solver, Certified)
+        slots = np.array(first)[np.linspace(0, len(first) - 1, self.width).round().astype(int)]
         live = np.diff(slots, prepend=-1) != 0  # spare places repeat a lane, unheeded
+        histories: dict[int, list[np.ndarray]] = defaultdict(list)
         fresh, state, clock, device_lanes = np.ones_like(live), None, 0, None
         while live.any():
             if fresh.any():
-                known = solutions if certified else {}
                 starts = {
-                    slot: guesses[slots[slot]] or borrow(slots[slot], lanes, known)
-                    for slot in np.flatnonzero(fresh).tolist()
+                    slot: queue.guess(slots[slot])
+                    for slot in np.flatnonzero(fresh * certified).tolist()
                 }
-                device_lanes = self._stack([lanes[index] for index in slots])
+                device_lanes = self._stack(
+                    [lanes[i] if on else _idle(lanes[i]) for i, on in zip(slots, live, strict=True)]
+                )
                 started = self._call(
                     _start, (device_lanes, self._guesses(starts, len(slots), lanes[0]))
                 )
@@ -100,7 +76,7 @@ class Pool:
                     state, clock = started, 0
                 else:
                     state = self._call(_merge, (self.placement.put_lanes(fresh), started, state))
-            steps = self._round_length(len(slots), bool(waiting) and certified)
+            steps = self._round_length(len(slots), bool(queue.waiting) and certified)
             state, report = self._call(
                 _advance, (device_lanes, state), np.int32(clock), np.int32(steps)
             )
@@ -110,28 +86,35 @@ class Pool:
                 histories[slots[slot]].append(history[slot, : counts[slot]])
             ended = np.flatnonzero(live & finished)
             if certified:
-                progress.add(np.sum(gaps[ended] <= lanes[0].solver.tol), np.max(gaps[live]))
+                progress.add(np.sum(gaps[ended] <= solver.tol), np.max(gaps[live]))
             else:
-                progress.add(counts[live].sum() / lanes[0].solver.steps)
+                progress.add(counts[live].sum() / solver.steps)
 
             fresh = np.zeros_like(live)
             if len(ended):
-                found = state.best if certified else self._call(_solution, (device_lanes, state))
-                found = fetch(found)
+                found = fetch(
+                    state.standing.best
+                    if certified
+                    else self._call(_solution, (device_lanes, state))
+                )
             for slot in ended:
-                solutions[slots[slot]] = jax.tree.map(partial(np.take, indices=slot, axis=0), found)
-                live[slot] = fresh[slot] = bool(waiting)
-                if waiting:
-                    nearest = np.abs(np.subtract(waiting, slots[slot])).argmin()
-                    slots[slot] = waiting.pop(int(nearest))
+                index, solution = (
+                    int(slots[slot]),
+                    jax.tree.map(partial(np.take, indices=slot, axis=0), found),
+                )
+                following = queue.finish(
+                    index, Result(solution, np.concatenate(histories.pop(index)))
+                )
+                live[slot] = fresh[slot] = following is not None
+                slots[slot] = index if following is None else following
             if certified and len(kept := self._narrowed(live)) < len(slots):
                 slots, live, fresh = slots[kept], live[kept], fresh[kept]
                 device_lanes, state = self.placement.put_lanes(_take((device_lanes, state), kept))
-        return [Result(solutions[i], np.concatenate(histories[i])) for i in range(len(lanes))]
+        return [queue.results[index] for index in range(len(lanes))]
 
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
         shared = self.problem, self.geometry, *self.placement.put(numbers)
-        compiled = self.placement.over_lanes(function, quick=self.width * self.work < 1e8)
+        compiled = self.placement.over_lanes(function, quick=self.quick)
         return compiled(shared, lanes)
 
     def _round_length(self, width: int, contended: bool) -> int:
@@ -169,27 +152,10 @@ class Pool:
         return self.placement.put_lanes(stacked)
 
 
-def borrow(index: int, lanes: Sequence[Lane], solved: dict[int, Solution]) -> Solution | None:
-    """Make a guess from the nearest good solution for the same labels and fold, if there is one.
-
-    Another fold's solution has seen this lane's held-out rows, and a trace of that would stay.
-    """
-    new = lanes[index].loss
-    alike = [
-        other
-        for other, solution in solved.items()
-        if getattr(lanes[other].loss, "positive", 0) == getattr(new, "positive", 0)
-        and lanes[other].fold == lanes[index].fold
-        and solution.gap < 0.1
-    ]
-    if not alike:
-        return None
-    nearest = min(alike, key=lambda other: abs(other - index))
-    guess, old = solved[nearest], lanes[nearest].loss
-    if new.squared or not new.C < 16 * old.C:
-        return guess
-    bound = guess.multipliers >= 0.999 * old.C  # rows on the bound stay on it
-    return replace(guess, multipliers=np.where(bound, new.C, guess.multipliers))
+def _idle(lane: Lane) -> Lane:
+    """Return a lane that gives up at once, where its solver can."""
+    certified = isinstance(lane.solver, Certified)
+    return replace(lane, solver=replace(lane.solver, patience=0.0)) if certified else lane
 
 
 def _start(shared: tuple[Problem, Geometry], lanes: tuple[Lane, Solution]) -> Any:
@@ -206,7 +172,7 @@ def _advance(shared: tuple[Problem, Geometry, Array, Array], lanes: tuple[Lane, 
     state, history, count = advance(
         lane.solver, lane.problem(problem), geometry, state, clock, steps
     )
-    gap = state.best.gap if isinstance(lane.solver, Certified) else None
+    gap = state.standing.best.gap if isinstance(lane.solver, Certified) else None
     return state, (history, count, lane.solver.finished(state, clock + count), gap)
 
 

@@ -124,6 +124,12 @@ class Problem:
     def violations(self, scores: Array) -> Array:
         return self.loss.violations(scores, self.y)
 
+    def reach(self) -> Leaf:
+        """Return the size of the violations before any training."""
+        if self.loss.margin is not None:
+            return self.loss.margin
+        return jnp.abs(self.violations(jnp.zeros_like(self.y)[None])).mean()
+
     def tilt(self) -> Leaf:
         """Return the objective's slope in the intercept, besides that of the rows' losses."""
         return self.loss.tilt(self.weight) if self.frozen is None else -self.frozen.imbalance

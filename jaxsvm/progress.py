@@ -1,5 +1,6 @@
 """A progress bar that appears only once the work has proved long."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ class Progress:
         self._done, self._share = 0.0, 1.0
         self._started = time.monotonic()
         self._bar: Any = None
+        self._lock, self._stopped = threading.Lock(), False
 
     def __enter__(self) -> "Progress":
         return self
@@ -37,8 +39,18 @@ class Progress:
         yield
         self._share = outer
 
+    def stop(self) -> None:
+        """End the work of other threads at their next report."""
+        self._stopped = True
+
     def add(self, amount: float, gap: float | None = None) -> None:
         """Record finished work, and the largest gap among the models in hand."""
+        if self._stopped:
+            raise KeyboardInterrupt
+        with self._lock:
+            self._add(amount, gap)
+
+    def _add(self, amount: float, gap: float | None) -> None:
         self._done = min(self._done + amount * self._share, self._total)
         due = self._show or (self._show is None and time.monotonic() - self._started > DELAY)
         if self._bar is None and due:

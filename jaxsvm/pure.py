@@ -197,7 +197,7 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
             lambda state: solver.step(fixed, geometry, state, None)[0],
             solver.start(fixed, geometry, blank(fixed)),
         )
-        return differentiable(problem, state.best)
+        return differentiable(problem, state.standing.best)
 
     return jax.vmap(one)(problems)
 

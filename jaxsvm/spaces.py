@@ -20,7 +20,7 @@ from jaxsvm.blocks import (
     row_blocks,
     times,
 )
-from jaxsvm.features import Dense, Remainder, Rows, Sparse, Table, split
+from jaxsvm.features import RUN, Dense, Remainder, Rows, Sparse, Table, split
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
@@ -97,9 +97,23 @@ class Space:
             self._held = key, (features, remainder, geometry)
         return self._held[1]
 
+    def explicit(self, solution: Solution) -> bool:
+        """Say whether a solution's weights are the model, or else its coefficients."""
+        return solution.weights.shape[1] == self.width
+
+    def mean_square(self) -> float:
+        """Return the mean squared length of the rows as the solver sees them, from a sample."""
+        return float(self._squares(512).mean())
+
+    def _squares(self, count: int) -> np.ndarray:
+        sample = self.X[self.rows[:: max(1, len(self.rows) // count)]]
+        return (sample.power(2) if self.sparse else (as_floats(sample) - self.offset) ** 2).sum(
+            axis=1
+        )
+
     def linear_model(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """Return weights (outputs, features) and intercepts in the user's own coordinates."""
-        if not self.dual:
+        if self.explicit(solution):
             weights = solution.weights[:, : self.X.shape[1]].astype(np.float64)
         elif self.sparse:
             weights = solution.coefficients.astype(np.float64) @ self.X[self.rows]
@@ -132,8 +146,8 @@ class Space:
     def _source(self, dtype: np.dtype, placement: Placement) -> Any:
         if self.sparse:
             X = self.X[self.rows].astype(dtype)
-            both = (_bcsr(X), _bcsr(scipy.sparse.csr_array(X.T)))
-            return placement.put(Sparse(*both, longest_row=int(np.diff(X.indptr).max())))
+            both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
+            return placement.put(Sparse(*both, longest_row=int(np.diff(X.indptr).max()) + RUN))
         if isinstance(self.X, Spread):
             own = np.split(self.rows, jax.process_count())[jax.process_index()] - self.X.first
             return Dense(
@@ -160,6 +174,9 @@ class KernelSpace(Space):
     def entries(self) -> float:
         return len(self.rows) ** 2
 
+    def explicit(self, solution: Solution) -> bool:
+        return False
+
     def use(self, kernel: Kernel, keep: bool) -> None:
         """Change the kernel's numbers, but not its kind."""
         self.keep = keep
@@ -181,9 +198,7 @@ class KernelSpace(Space):
         """Say whether float32 would lose too much in computing the kernel itself."""
         if self.kernel.kind != "rbf":
             return callable(self.kernel.kind)
-        sample = self.X[self.rows[:: max(1, len(self.rows) // 4096)]]
-        squares = sample.power(2) if self.sparse else (as_floats(sample) - self.offset) ** 2
-        exponents = self.kernel.gamma * squares.sum(axis=1)
+        exponents = self.kernel.gamma * self._squares(4096)
         return bool(exponents.mean() > 4 or exponents.max() > 64)
 
     def scores(self, solutions: list[Solution], X: Matrix) -> np.ndarray:
@@ -218,6 +233,10 @@ class KernelSpace(Space):
 _values = jax.jit(Kernel.values)
 
 
-def _bcsr(X: Matrix) -> sparse.BCSR:
-    parts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    return sparse.BCSR(parts, shape=X.shape, indices_sorted=True, unique_indices=True)
+def _bcsr(X: Matrix, run: int) -> sparse.BCSR:
+    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries."""
+    padding = -np.diff(X.indptr) % run
+    ends = np.repeat(X.indptr[1:], padding)
+    data, columns = np.insert(X.data, ends, 0), np.insert(X.indices.astype(np.int32), ends, 0)
+    starts = X.indptr + np.r_[0, np.cumsum(padding)]
+    return sparse.BCSR((data, columns, starts.astype(np.int32)), shape=X.shape)

@@ -15,7 +15,7 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.layout import compact, lay_out
 from jaxsvm.placement import Placement
 from jaxsvm.plan import solve_lanes
-from jaxsvm.pool import Lane
+from jaxsvm.lanes import Lane
 from jaxsvm.progress import Progress
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.certified import Certified
@@ -145,6 +145,6 @@ class Trainer:
     ) -> Lane:
         loss = settings.make_loss(len(self.data.classes), total, positive)
         solver = settings.solver or Certified(
-            max(settings.tol * strictness, min(settings.tol, 1e-12)), 0.0, 0, 0
+            max(settings.tol * strictness, min(settings.tol, 1e-12))
         )
         return Lane(solver, loss, settings.make_penalty(), settings.unit, fold)

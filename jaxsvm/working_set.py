@@ -20,7 +20,7 @@ from jaxsvm.columns import Columns
 from jaxsvm.features import Dense, Remainder
 from jaxsvm.intercepts import better_intercept
 from jaxsvm.margins import OneClass
-from jaxsvm.pool import Lane, Result, borrow
+from jaxsvm.lanes import Lane, Queue, Result
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import NOTHING
@@ -50,14 +50,13 @@ def run(
     task = replace(task, placement=task.placement.alone())
     assert isinstance(task.space, KernelSpace)
     columns = Columns(task.space, stage.dtype, min(task.placement.memory / 4, 2e9))
-    results: list[Result] = []
+    queue = Queue(lanes, guesses)
     with task.scope(stage):
         for index, lane in enumerate(lanes):
-            solved = {i: result.solution for i, result in enumerate(results)}
-            guess = guesses[index] or borrow(index, lanes, solved)
-            results.append(_solve(task, columns, stage, lane, guess, progress))
-            progress.add(results[-1].solution.gap <= lane.solver.tol)
-    return results
+            result = _solve(task, columns, stage, lane, queue.guess(index), progress)
+            queue.finish(index, result)
+            progress.add(result.solution.gap <= lane.solver.tol)
+    return [queue.results[index] for index in range(len(lanes))]
 
 
 def _solve(
@@ -120,7 +119,7 @@ def _solve(
         guess = replace(guess, scores=frozen.scores + bias[:, None])
         goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
-        stages = part.stages(lane, stage.double)[: None if stage.double else 1]
+        stages = (one for one in part.stages(lane, stage.double) if one.double == stage.double)
         solved = climb(part.run, stages, [easier], [guess], Progress(1, False))[0].solution
         idle += PATIENCE * (not solved.gap <= 10 * goal)  # more rounds would stall in the same way
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)

@@ -28,12 +28,14 @@ class Geometry:
         mean_squares: The mean square of each feature.
         variances: The variance about `mean` along each axis.
         axes: The principal axes as columns, or None for the features themselves.
+        lengths: Where there are no axes, the squared length of each row.
     """
 
     mean: Leaf
     mean_squares: Leaf
     variances: Leaf
     axes: Leaf = None
+    lengths: Leaf = None
 
 
 @partial(jax.jit, static_argnames=("intercept", "rotate"))
@@ -48,7 +50,7 @@ def survey(features: Rows, intercept: bool, rotate: bool, remainder: Remainder |
     mean = features.adjoint(emphasis[None] * (intercept / rows))[0]
     variances = jnp.maximum(mean_squares - mean**2, 0)
     if not rotate:
-        return Geometry(mean, mean_squares, variances)
+        return Geometry(mean, mean_squares, variances, lengths=features.squares(axis=1))
     stride = max(1, rows // max(8 * width, 8192))
     sample = features.take(jnp.arange(0, rows, stride)).dense() - mean[None]
     sample *= jnp.sqrt(emphasis[::stride, None])

@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxsvm.pytrees import Leaf
 from jaxsvm.solvers.certified import Certified
+from jaxsvm.solvers.coordinate import Coordinate
+from jaxsvm.solvers.lagrangian import Lagrangian
 
 LARGEST_FACTOR = 4200
 """The most unknowns for which a matrix is factorised or diagonalised."""
@@ -24,6 +26,9 @@ class Stage:
         capacity: The rows that Newton's method holds, or 0 for the spectral preconditioner.
         rotate: Whether the spectral preconditioner works on principal axes.
         patience: How many steps may pass without halving the gap.
+        coordinate: Whether coordinate ascent runs, in place of the augmented Lagrangian method.
+        largest_C: Lanes with a larger C wait for the next stage.
+
     """
 
     double: bool
@@ -31,6 +36,8 @@ class Stage:
     capacity: int = 0
     rotate: bool = False
     patience: int = 0
+    coordinate: bool = False
+    largest_C: float = np.inf
 
     @property
     def dtype(self) -> np.dtype:
@@ -41,7 +48,9 @@ class Stage:
         return 3 if self.capacity else 6 if self.rank is None else 4
 
     def solver(self, tol: Leaf) -> Certified:
-        return Certified(tol, float(self.patience), self.inner_steps, self.capacity)
+        if self.coordinate:
+            return Coordinate(tol, float(self.patience))
+        return Lagrangian(tol, float(self.patience), self.inner_steps, self.capacity)
 
 
 def linear_stages(

@@ -7,8 +7,8 @@ import numpy as np
 from jaxsvm.blocks import Matrix
 from jaxsvm.inputs import Data
 from jaxsvm.kernels import Kernel
-from jaxsvm.model import Model
 from jaxsvm.lanes import Result
+from jaxsvm.model import Model
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.spaces import Space

@@ -12,6 +12,8 @@ from jaxsvm.problem import Penalty, Problem, Solution
 from jaxsvm.pytrees import Leaf, pytree
 from jaxsvm.solvers.coordinate import Coordinate
 
+Guesses = Sequence[Solution | None]
+
 
 @pytree
 class Lane:
@@ -72,7 +74,7 @@ class Queue:
     step all lanes alike, so they start with a spread that includes the slowest.
     """
 
-    def __init__(self, lanes: Sequence[Lane], guesses: Sequence[Solution | None]) -> None:
+    def __init__(self, lanes: Sequence[Lane], guesses: Guesses) -> None:
         self.lanes, self._guesses = lanes, guesses
         self.results: dict[int, Result] = {}
 

@@ -8,16 +8,17 @@ import jax
 import numpy as np
 
 from jaxsvm import working_set
+from jaxsvm.attempts import climb, stages_for
 from jaxsvm.intercepts import centred
-from jaxsvm.margins import Binary, Regression
 from jaxsvm.lanes import Lane, Result
+from jaxsvm.margins import Binary, Regression
 from jaxsvm.problem import Solution
 from jaxsvm.progress import Progress
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import KernelSpace
-from jaxsvm.task import Task, climb
+from jaxsvm.task import Task
 
 
 def solve_lanes(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result]:
@@ -46,7 +47,7 @@ def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result
     if working_set.suits(task, len(lanes)):
         stages = [Stage(True)] if double else [Stage(False), Stage(True)]
         return climb(partial(working_set.run, task), stages, lanes, guesses, progress)
-    return climb(task.run, task.stages(lane, double), lanes, guesses, progress)
+    return climb(task.run, stages_for(task, lane, double), lanes, guesses, progress)
 
 
 def _constant_model(task: Task, lane: Lane) -> Result | None:

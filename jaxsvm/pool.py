@@ -16,14 +16,13 @@ import numpy as np
 from jax import Array
 
 from jaxsvm.hosts import fetch
-from jaxsvm.lanes import Lane, Queue, Result
+from jaxsvm.lanes import Guesses, Lane, Queue, Result
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import select
 from jaxsvm.solvers.base import LONGEST_ROUND, advance, blank
 from jaxsvm.solvers.certified import Certified
-
 from jaxsvm.solvers.preconditioners import Geometry
 
 CHEAPER_THAN_COMPILING = 4e9
@@ -50,9 +49,7 @@ class Pool:
     work: float
     quick: bool
 
-    def run(
-        self, lanes: Sequence[Lane], guesses: Sequence[Solution | None], progress: Progress
-    ) -> list[Result]:
+    def run(self, lanes: Sequence[Lane], guesses: Guesses, progress: Progress) -> list[Result]:
         """Solve the lanes. Neighbours in the list should be alike."""
         queue, solver = Queue(lanes, guesses), lanes[0].solver
         first, certified = queue.first(self.width), isinstance(solver, Certified)

@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
 from threadpoolctl import ThreadpoolController

@@ -12,10 +12,10 @@ from jaxsvm.candidates import Trained
 from jaxsvm.inputs import Data
 from jaxsvm.kernel_checks import check_kernel, contrast
 from jaxsvm.kernels import Kernel
+from jaxsvm.lanes import Lane
 from jaxsvm.layout import compact, lay_out
 from jaxsvm.placement import Placement
 from jaxsvm.plan import solve_lanes
-from jaxsvm.lanes import Lane
 from jaxsvm.progress import Progress
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.certified import Certified

@@ -14,20 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsvm.attempts import climb, stages_for
 from jaxsvm.blocks import rounded_up
 from jaxsvm.certificate import certify
 from jaxsvm.columns import Columns
 from jaxsvm.features import Dense, Remainder
 from jaxsvm.intercepts import better_intercept
+from jaxsvm.lanes import Guesses, Lane, Queue, Result
 from jaxsvm.margins import OneClass
-from jaxsvm.lanes import Lane, Queue, Result
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import KernelSpace
-from jaxsvm.task import Guesses, Task, climb
+from jaxsvm.task import Task
 
 FEWEST_ROWS = 64
 PATIENCE = 8
@@ -119,7 +120,7 @@ def _solve(
         guess = replace(guess, scores=frozen.scores + bias[:, None])
         goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
-        stages = (one for one in part.stages(lane, stage.double) if one.double == stage.double)
+        stages = (one for one in stages_for(part, lane, stage.double) if one.double == stage.double)
         solved = climb(part.run, stages, [easier], [guess], Progress(1, False))[0].solution
         idle += PATIENCE * (not solved.gap <= 10 * goal)  # more rounds would stall in the same way
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)

@@ -4,8 +4,6 @@ A step runs one burst of `cycles` on explicit rows, or of `pairs` on a kernel ma
 multiplier's slope exceeds a threshold. The certificate then says how much lower that must go.
 """
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -16,9 +14,6 @@ from jaxsvm.pytrees import Leaf, pytree
 from jaxsvm.solvers import cycles, pairs
 from jaxsvm.solvers.certified import Certified, Standing
 from jaxsvm.solvers.preconditioners import Geometry
-import os
-
-P = [float(x) for x in os.environ.get("P", ".1 .01 5 2 .1 0 0 0 0 0 2 1").split()]
 
 
 @pytree
@@ -51,7 +46,7 @@ class Coordinate(Certified):
         scores = problem.scores(weights, guess.bias)
         if problem.remainder is not None:
             scores += problem.remainder_scores(coefficients)
-        threshold = problem.reach() * (P[0] if problem.remainder is None else P[1])
+        threshold = problem.reach() * (0.1 if problem.remainder is None else 0.01)
         threshold = jnp.asarray(threshold, scores.dtype)
         return State(multipliers, weights, guess.bias, scores, threshold, Standing.before(guess))
 
@@ -77,7 +72,7 @@ class Coordinate(Certified):
             )
         else:
             multipliers, shift, steepest = pairs.ascend(
-                problem, multipliers, slopes, state.threshold, int(P[3]) * rows
+                problem, multipliers, slopes, state.threshold, 2 * rows
             )
             coefficients, bias = problem.net_coefficients(multipliers), bias + shift
             weights, rest = (
@@ -87,7 +82,7 @@ class Coordinate(Certified):
         found = certify(problem, weights, bias, multipliers, geometry.mean_squares, rest)
         scores = problem.scores(weights, bias) + (0 if rest is None else rest)
 
-        lower = state.threshold * jnp.clip(0.7 * self.tol / found.gap, P[4], 0.7)
+        lower = state.threshold * jnp.clip(0.7 * self.tol / found.gap, 0.1, 0.7)
         lower = lower.clip(min=1e-3 * self.tol * problem.reach())
         threshold = jnp.where(steepest <= state.threshold, lower, state.threshold)
         standing = self.remember(state.standing, found)

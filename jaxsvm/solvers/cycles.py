@@ -17,8 +17,6 @@ from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 from jaxsvm.pytrees import Leaf, pytree
 
-
-SPENT = []
 STRIDE = 2_147_483_579
 """A prime. Striding through a shorter list by it visits every entry, in a scattered order."""
 
@@ -75,7 +73,7 @@ def ascend(
     if len(bias) > 1:  # a rival's score counts +1, and the own class is no variable
         signs = jnp.sign(offsets)
     spring = 0.03 * lengths.mean() * problem.intercept
-    curvature = weight * min(len(bias), 2) * (lengths[None] + spring) + loss.softness
+    curvature = weight * min(len(bias), 2) * (lengths[None] + spring) + loss.softness + 1e-30
     table = jnp.stack(jnp.broadcast_arrays(offsets, signs, weight, curvature), axis=-1)
     dual = Dual(
         problem.features,
@@ -97,8 +95,8 @@ def ascend(
     active = usable & ~(resting & (jnp.abs(slopes) > steepest))
     variables = jnp.stack([multipliers, jnp.zeros_like(multipliers)], axis=-1).reshape(-1, 2)
     point = Point(variables, weights, bias, imbalance)
-    variables, spent, weights, bias, last = _cycles(dual, point, active.ravel(), threshold, visits)
-    jax.debug.callback(lambda s: SPENT.append(int(s)), spent)
+    variables, weights, bias, last = _cycles(dual, point, active.ravel(), threshold, visits)
+
     return variables[:, 0].reshape(multipliers.shape), weights, bias, jnp.minimum(steepest, last)
 
 
@@ -165,12 +163,12 @@ def _cycles(
 
     empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
     order, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
-    point, *_, steepest, _, left = lax.while_loop(
+    point, *_, steepest, _, _ = lax.while_loop(
         lambda carry: (carry[4] > threshold) & (carry[3] > 0) & (carry[6] > 0),
         cycle,
         (point, order, empty, count, zero + jnp.inf, zero, visits),
     )
-    return point.variables, visits - left, point.weights, point.bias, steepest
+    return point.variables, point.weights, point.bias, steepest
 
 
 def _cycle(

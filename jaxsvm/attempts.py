@@ -1,0 +1,94 @@
+"""The stages that a task's lanes go through, until each is proven."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from jaxsvm.hosts import fetch
+from jaxsvm.lanes import Guesses, Lane, Result
+from jaxsvm.margins import CrammerSinger, OneClass
+from jaxsvm.progress import Progress
+from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
+from jaxsvm.spaces import KernelSpace
+from jaxsvm.task import Task
+
+Run = Callable[[Stage, Sequence[Lane], Guesses, Progress], list[Result]]
+
+
+def climb(
+    run: Run, stages: Iterable[Stage], lanes: Sequence[Lane], guesses: Guesses, progress: Progress
+) -> list[Result]:
+    """Give each stage the lanes that the one before left unproven, and keep each lane's best."""
+    best: dict[int, Result] = {}
+    unproven, guesses = set(range(len(lanes))), list(guesses)
+    for stage in stages:
+        tried = [i for i in sorted(unproven) if stage.largest_C >= lanes[i].loss.C]
+        attempts = [replace(lanes[i], solver=stage.solver(lanes[i].solver.tol)) for i in tried]
+        results = run(stage, attempts, [guesses[i] for i in tried], progress) if tried else []
+        for i, result in zip(tried, results, strict=True):
+            best[i] = best[i].then(result) if i in best else result
+            guesses[i] = best[i].solution if best[i].solution.gap < 0.5 else None
+        unproven -= {i for i in tried if best[i].solution.gap <= lanes[i].solver.tol}
+        if not unproven:
+            break
+    progress.add(len(unproven))
+    return [best[i] for i in range(len(lanes))]
+
+
+def stages_for(task: Task, lane: Lane, double: bool) -> Iterator[Stage]:
+    """Yield the stages that suit the data and fit the memory budget, cheapest first."""
+    space, rows, outputs = task.space, len(task.y), lane.loss.shape[0]
+    lasso = lane.penalty.lasso is not None
+    if space.dual:
+        plan = partial(kernel_stages, rows, outputs, isinstance(space, KernelSpace), double)
+    else:
+        plan = partial(linear_stages, rows, space.width, outputs, lasso, double)
+
+    def fits(stage: Stage) -> bool:
+        return sum(task.cost(stage, lane)[:2]) <= task.placement.memory
+
+    stages = list(filter(fits, plan(newton=True))) or plan(newton=False)[:1]
+    if task.placement.on_cpu and not task.placement.split_rows and not lasso:
+        if isinstance(space, KernelSpace):
+            yield from filter(fits, _by_pairs(task, lane, double, stages[0].rank))
+        else:
+            yield from filter(fits, _by_cycles(task, lane, double))
+    if len(by_newton := [one for one in stages if one.capacity]) > 1 and space.dual:
+        # Where the leading directions are nearly the whole kernel, the problem is a linear
+        # one with very uneven features.
+        with task.scope(stages[0]) as placement:
+            if fetch(space.layout(stages[0], task.intercept, placement)[1].share) < 3e-4:
+                stages = by_newton
+    yield from stages
+
+
+def _by_pairs(task: Task, lane: Lane, double: bool, rank: int | None) -> list[Stage]:
+    """Return the stages of coordinate ascent on a kernel matrix."""
+    assert isinstance(task.space, KernelSpace)
+    if lane.loss.shape[0] > 1 or not task.intercept:
+        return []
+    # It needs no leading directions, but finding them shows up a matrix that is no kernel.
+    stage = Stage(True, 0 if task.space.kernel.proven else rank, patience=12, coordinate=True)
+    double |= len(task.y) <= 4096 and task.frozen is None  # a second compile would cost more
+    return [replace(stage, double=False)] * (not double) + [stage]
+
+
+def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
+    """Return the stage of coordinate ascent on explicit rows.
+
+    Its cycles grow in number with C × the rows' squared length. Only on wide rows does the other
+    solver's cost grow faster.
+    """
+    space, loss = task.space, lane.loss
+    if isinstance(loss, CrammerSinger | OneClass) or (space.width > 2**15 and not space.sparse):
+        return []
+    if space.dual:
+        return [Stage(double, patience=12, coordinate=True)]
+    # No multiplier of a squared loss rests on an upper bound, and a visit to one of very many short
+    # rows mostly waits for memory.
+    slow = loss.squared or (len(task.y) > 2**16 and space.width < 256 and not space.sparse)
+    largest = (2 if slow else 300) / (space.mean_square() * task.weights.mean() + 1e-300)
+    stage = Stage(
+        False, patience=8 if loss.shape[0] == 1 else 12, coordinate=True, largest_C=largest
+    )
+    return [] if double else [stage]

@@ -36,7 +36,7 @@ def climb(
 
 
 def stages_for(task: Task, lane: Lane, double: bool) -> Iterator[Stage]:
-    """Yield the stages that suit the data and fit the memory budget, cheapest first."""
+    """Yield the stages that suit the lane with the largest C and fit in memory, cheapest first."""
     space, rows, outputs = task.space, len(task.y), lane.loss.shape[0]
     lasso = lane.penalty.lasso is not None
     if space.dual:
@@ -69,7 +69,9 @@ def _by_pairs(task: Task, lane: Lane, double: bool, rank: int | None) -> list[St
         return []
     # It needs no leading directions, but finding them shows up a matrix that is no kernel.
     stage = Stage(True, 0 if task.space.kernel.proven else rank, patience=12, coordinate=True)
-    double |= len(task.y) <= 4096 and task.frozen is None  # a second compile would cost more
+    # On a small matrix, float64 from the start costs less than a likely second stage.
+    double |= task.frozen is None and len(task.y) <= (4096 if lane.loss.C > 20 else 256)
+    double |= list(task.widths) == [stage]  # a refit stays with the program of its search
     return [replace(stage, double=False)] * (not double) + [stage]
 
 

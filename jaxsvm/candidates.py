@@ -1,6 +1,6 @@
 """A trained candidate: its parts, their joint figures, and the model that they make."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,24 @@ from jaxsvm.solvers.descent import Descent
 from jaxsvm.spaces import Space
 
 
-@dataclass
+@dataclass(frozen=True)
+class Part:
+    """One problem of a candidate: its only one, or that of a class or a pair of classes.
+
+    Attributes:
+        space: The rows that it was solved on.
+        result: What the solver found.
+        outputs: If asked for, its raw scores (outputs, rows) on the training rows.
+        validation_outputs: The same on the validation rows.
+    """
+
+    space: Space
+    result: Result
+    outputs: np.ndarray | None
+    validation_outputs: np.ndarray | None
+
+
+@dataclass(frozen=True)
 class Trained:
     """One candidate after training.
 
@@ -22,19 +39,17 @@ class Trained:
         settings: Its settings.
         kernel: Its kernel.
         level: What was subtracted from regression targets.
-        results: One for each of its problems: a single one, or each class or pair of classes.
-        spaces: The space that each was solved in.
-        outputs: If asked for, each one's raw scores (outputs, rows) on the training rows.
-        validation_outputs: The same on the validation rows.
+        parts: Its problems.
     """
 
     settings: Settings
     kernel: Kernel
     level: float
-    results: list[Result] = field(default_factory=list)
-    spaces: list[Space] = field(default_factory=list)
-    outputs: list[np.ndarray] = field(default_factory=list)
-    validation_outputs: list[np.ndarray] = field(default_factory=list)
+    parts: list[Part]
+
+    @property
+    def results(self) -> list[Result]:
+        return [part.result for part in self.parts]
 
     @property
     def objective(self) -> float:
@@ -59,9 +74,9 @@ class Trained:
     def model(self, data: Data, X: Matrix) -> Model:
         """Put the parts together, in the user's own coordinates and row numbers."""
         settings, solutions = self.settings, [one.solution for one in self.results]
-        parts = list(zip(self.spaces, solutions, strict=True))
+        parts = [(part.space, part.result.solution) for part in self.parts]
         used = [np.flatnonzero(one.coefficients.any(axis=0)) for one in solutions]
-        numbers = [space.rows[rows] for space, rows in zip(self.spaces, used, strict=True)]
+        numbers = [part.space.rows[rows] for part, rows in zip(self.parts, used, strict=True)]
         support, outputs = np.unique(np.concatenate(numbers)), len(solutions[0].bias)
         dual_coef = np.zeros((len(support), len(parts), outputs))
         for part, (one, rows) in enumerate(zip(solutions, used, strict=True)):

@@ -74,8 +74,12 @@ class Judge:
 
     def scores(self, trained: Trained, fold: int) -> tuple[float, float]:
         """Return a candidate's held-out score and its training score."""
-        both = trained.outputs, trained.validation_outputs
-        decisions = [self._decisions(trained, outputs) for outputs in both if outputs]
+        both = zip(
+            *((part.outputs, part.validation_outputs) for part in trained.parts), strict=True
+        )
+        decisions = [
+            self._decisions(trained, outputs) for outputs in both if outputs[0] is not None
+        ]
         rows, used = self.held_out[fold], np.flatnonzero(self.weights[fold])
         weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
         held_out = self._score(self.y_held_out[rows], decisions[-1][rows], weight)
@@ -83,7 +87,7 @@ class Judge:
             return held_out, np.nan
         return held_out, self._score(self.y[used], decisions[0][used], self.weights[fold, used])
 
-    def _decisions(self, trained: Trained, outputs: list[np.ndarray]) -> np.ndarray:
+    def _decisions(self, trained: Trained, outputs: tuple[np.ndarray, ...]) -> np.ndarray:
         classes = len(self.data.classes)
         scores = np.concatenate(outputs, dtype=np.float64).T + trained.level
         return decide(scores, trained.settings.strategy(classes), classes)

@@ -52,7 +52,7 @@ def _sample(kernel: Kernel, X: Matrix, rows: np.ndarray) -> np.ndarray:
     with jax.enable_x64(True), jax.default_device(host.devices[0]):
         centre = middle(X, rows) if kernel.kind == "rbf" else None
         tiles = Tiles(kernel, offset_for(kernel, X, centre), np.dtype(np.float64))
-        return np.asarray(kernel.values(tiles.table(X, rows, host)))
+        return np.asarray(tiles.table(X, rows, host, values=True))
 
 
 def _check_square(X: Matrix) -> None:

@@ -37,7 +37,7 @@ def solve_lanes(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[R
 
 
 def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result]:
-    space, lane, guesses = task.space, lanes[0], [None] * len(lanes)
+    space, lane, guesses = task.space, max(lanes, key=lambda lane: lane.loss.C), [None] * len(lanes)
     double = isinstance(space, KernelSpace) and space.needs_double()
     if not isinstance(lane.solver, Certified):
         double |= jax.enable_x64.value or (task.placement.on_cpu and space.entries() <= 2**20)

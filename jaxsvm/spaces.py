@@ -21,7 +21,7 @@ from jaxsvm.blocks import (
     times,
 )
 from jaxsvm.features import RUN, Dense, Remainder, Rows, Sparse, Table, split
-from jaxsvm.hosts import Spread
+from jaxsvm.hosts import Spread, fetch
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Solution
@@ -94,6 +94,16 @@ class Space:
             geometry = (
                 survey(features, intercept, stage.rotate, remainder) if stage.patience else None
             )
+            if (
+                geometry and not self.dual
+            ):  # the user's own rows are not centred, and round in float64
+                blur = np.zeros(self.width, stage.dtype)
+                blur[: len(self.offset)] = (
+                    2 * self.offset * np.finfo(float).eps / np.finfo(stage.dtype).eps
+                )
+                geometry = replace(
+                    geometry, mean_squares=placement.put(fetch(geometry.mean_squares) + blur**2)
+                )
             self._held = key, (features, remainder, geometry)
         return self._held[1]
 
@@ -222,12 +232,13 @@ class KernelSpace(Space):
             return tiles.product(tiles.basis(self.X, self.rows[used], coefficients), X, rows)
 
     def _source(self, dtype: np.dtype, placement: Placement) -> Any:
-        table, self._table = self._table, None
-        if table is None or table.dtype != dtype:
-            del table
-            table = self.tiles(dtype).table(self.X, self.rows, placement)
-        self._table = table if self.keep else None
-        return Table(_values(self.kernel, table))
+        if not self.keep:
+            self._table = None
+            return Table(self.tiles(dtype).table(self.X, self.rows, placement, values=True))
+        if self._table is None or self._table.dtype != dtype:
+            self._table = None
+            self._table = self.tiles(dtype).table(self.X, self.rows, placement, values=False)
+        return Table(_values(self.kernel, self._table))
 
 
 _values = jax.jit(Kernel.values)

@@ -19,7 +19,7 @@ from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import Space
-from jaxsvm.threads import CORES, serial_lapack, side_by_side
+from jaxsvm.threads import serial_lapack, side_by_side
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Task:
         weights: Their weights, one row for each fold.
         intercept: Whether the model has one.
         placement: The devices.
+        cores: How many threads may serve its lanes.
         frozen: Where the rows are a working set, the state of the whole problem.
         widths: How many lanes ran at once the last time, in each stage.
     """
@@ -41,6 +42,7 @@ class Task:
     weights: np.ndarray
     intercept: bool
     placement: Placement
+    cores: int = 1
     frozen: Frozen | None = None
     widths: dict[Stage, int] = field(default_factory=dict)
 
@@ -64,7 +66,7 @@ class Task:
         data_bytes, lane_bytes, work = self.cost(stage, lane)
         with self.scope(stage) as placement:
             placement.require(data_bytes + lane_bytes, f"a fit on {space.real.sum():,} rows")
-            cores = CORES if stage.coordinate and len(placement.devices) == 1 else 1
+            cores = self.cores if stage.coordinate and len(placement.devices) == 1 else 1
             room = max(1, int(placement.lane_memory(data_bytes) / lane_bytes))
             shares = deal(lanes, min(cores, room))
             most = [lanes[i] for i in max(shares, key=len)]
@@ -93,7 +95,7 @@ class Task:
                 results = pool.run([lanes[i] for i in share], [guesses[i] for i in share], progress)
             return dict(zip(share, results, strict=True))
 
-        results = ChainMap(*side_by_side(serve, shares, progress.stop))
+        results = ChainMap(*side_by_side(serve, shares, len(shares), progress.stop))
         return [results[index] for index in range(len(lanes))]
 
     def cost(self, stage: Stage, lane: Lane) -> tuple[float, float, float]:

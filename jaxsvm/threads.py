@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -21,17 +21,14 @@ _users = 0
 
 
 def side_by_side(
-    work: Callable[[Any], T], shares: Sequence[Any], stop: Callable[[], None]
+    work: Callable[[Any], T], items: Sequence[Any], count: int, stop: Callable[[], None]
 ) -> list[T]:
-    """Do each share of the work in a thread. After an error or Ctrl-C, `stop` must end the rest."""
-    if len(shares) == 1:
-        return [work(shares[0])]
-    with ThreadPoolExecutor(len(shares)) as threads:
+    """Map a function in so many threads. After an error or Ctrl-C, `stop` must end the work."""
+    if count == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(count) as threads:
         try:
-            return [
-                done.result()
-                for done in as_completed([threads.submit(work, share) for share in shares])
-            ]
+            return list(threads.map(work, items))
         except BaseException:
             stop()
             raise

@@ -34,8 +34,9 @@ class Tiles:
     offset: np.ndarray | None
     dtype: np.dtype
 
-    def table(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
-        """Return the square table among some rows of X."""
+    def table(self, X: Matrix, rows: np.ndarray, placement: Placement, values: bool) -> Array:
+        """Return the square table among some rows of X, or the kernel's values from it."""
+        make = _values if values else _table
         if self.kernel.kind == "precomputed":
             values = X[np.ix_(rows, rows)]
             values = values.toarray() if scipy.sparse.issparse(values) else values
@@ -43,13 +44,13 @@ class Tiles:
         if self.offset is not None and not callable(self.kernel.kind):
             block = gather(X, rows, self.offset, X.shape[1], self.dtype)
             both = block, np.einsum("nd,nd->n", block, block)
-            return _table(self.kernel, placement.put(both, row_axis=0), placement.put(both))
+            return make(self.kernel, placement.put(both, row_axis=0), placement.put(both))
         table = np.empty((len(rows), len(rows)), self.dtype)
         cuts = list(self._cuts(X, rows))
         for number, (down, chosen, height) in enumerate(cuts):
             block = self._block(X, chosen)
             for across, others, width in cuts[0 if callable(self.kernel.kind) else number :]:
-                tile = np.asarray(_table(self.kernel, *self._pair(block, self._block(X, others))))
+                tile = np.asarray(make(self.kernel, *self._pair(block, self._block(X, others))))
                 table[down, across] = tile[:height, :width]
                 if not callable(self.kernel.kind):
                     table[across, down] = tile[:height, :width].T
@@ -60,7 +61,7 @@ class Tiles:
     ) -> list[tuple[Any, Array]]:
         """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
         blocks = []
-        for part, chosen, count in self._cuts(Z, rows):
+        for part, chosen, count in self._cuts(Z, rows, 4):
             padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
             padded[:, :count] = coefficients[:, part]
             block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)
@@ -102,9 +103,11 @@ class Tiles:
             longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
         return 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
 
-    def _cuts(self, X: Matrix, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray, int]]:
-        longest = self._longest(X)
-        size = min(longest, 64) if len(rows) <= 256 else longest
+    def _cuts(
+        self, X: Matrix, rows: np.ndarray, finer: int = 1
+    ) -> Iterator[tuple[slice, np.ndarray, int]]:
+        longest = max(1, self._longest(X) // finer)
+        size = min(longest, 64) if len(rows) <= longest // 4 else longest
         for start in range(0, len(rows), size):
             chosen = rows[start : start + size]
             yield slice(start, start + size), np.resize(chosen, size), len(chosen)

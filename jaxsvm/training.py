@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxsvm.blocks import Matrix
-from jaxsvm.candidates import Trained
+from jaxsvm.candidates import Part, Trained
 from jaxsvm.inputs import Data
 from jaxsvm.kernel_checks import check_kernel, contrast
 from jaxsvm.kernels import Kernel
@@ -22,6 +22,7 @@ from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.spaces import KernelSpace
 from jaxsvm.task import Task
+from jaxsvm.threads import CORES, side_by_side
 
 
 class Trainer:
@@ -80,14 +81,35 @@ class Trainer:
         weights = np.array([data.weighted(first.class_weight, fold) for fold in self._folds])
         shifted = first.task == "regression" and first.fit_intercept and not first.solver
         level = float(np.median(data.y[data.weight > 0])) if shifted else 0.0
-        trained = [Trained(settings, kernel, level) for settings, _ in candidates]
+
         problems, totals = self._problems(first), weights.sum(axis=1)
         sizes = [len(rows) for rows, _ in problems]
         keep = (
             self._many_kernels and 32 * np.square(sizes, dtype=float).sum() < self.placement.memory
         )
 
-        for number, (rows, positives) in enumerate(problems):
+        several = len(problems) > 1
+        # Pairs of classes go side by side, unless each would be short of memory.
+        beside = (
+            several
+            and not first.solver
+            and self.placement.on_cpu
+            and len(self.placement.devices) == 1
+        )
+        threads = (
+            int(
+                np.clip(
+                    self.placement.memory / (100 * max(sizes) * min(max(sizes), 4096) + 1e9),
+                    1,
+                    CORES,
+                )
+            )
+            if beside
+            else 1
+        )
+
+        def solve(number: int) -> list[Part]:
+            rows, positives = problems[number]
             lanes = [
                 self._lane(settings, fold, totals[fold], positive, strictness)
                 for positive in positives
@@ -98,30 +120,34 @@ class Trainer:
                     self.X, rows, sizes, len(lanes), first, kernel, self.placement
                 )
                 y = data.y[space.rows] - level
-                self._tasks[number] = Task(space, y, weights, first.fit_intercept, placement)
+                self._tasks[number] = Task(
+                    space, y, weights, first.fit_intercept, placement, CORES // threads
+                )
             task = self._tasks[number]
             space = task.space
             task.weights = weights[:, space.rows] * space.real
             if isinstance(space, KernelSpace):
                 space.use(kernel, keep)
-            with self._progress.part(1 / (len(problems) * len(positives))):
-                results = solve_lanes(task, lanes, self._progress)
-            owners, solutions = trained * len(positives), [one.solution for one in results]
-            for owner, result in zip(owners, results, strict=True):
-                owner.results.append(result)
-                owner.spaces.append(space)
-            if scored:  # a pair of classes has not yet seen the rows of the others
-                seen = len(problems) == 1
-                scores = space.own_scores(solutions) if seen else space.scores(solutions, self.X)
-                for owner, one in zip(owners, scores, strict=True):
-                    owner.outputs.append(one if seen else one.astype(np.float32))
-            if validation is not None:
-                for owner, one in zip(owners, space.scores(solutions, validation), strict=True):
-                    owner.validation_outputs.append(one)
-            if len(problems) > 1:
+            results = solve_lanes(task, lanes, self._progress)
+            solutions = [one.solution for one in results]
+            outputs: Any = [None] * len(lanes)
+            held_out = outputs if validation is None else space.scores(solutions, validation)
+            if scored and several:  # a pair of classes has not yet seen the rows of the others
+                outputs = space.scores(solutions, self.X).astype(np.float32)
+            elif scored:
+                outputs = space.own_scores(solutions)
+            if several:
                 space.release()
                 task.weights = weights
-        return trained
+            return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
+
+        with self._progress.part(1 / (len(problems) * len(problems[0][1]))):
+            solved = side_by_side(solve, range(len(problems)), threads, self._progress.stop)
+        parts = list(itertools.chain(*solved))
+        return [
+            Trained(settings, kernel, level, parts[number :: len(candidates)])
+            for number, (settings, _) in enumerate(candidates)
+        ]
 
     def _kernel(self, settings: Settings) -> Kernel:
         return settings.make_kernel(self.X.shape[1], lambda: self.data.variance)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from jaxsvm.hosts import fetch
 from jaxsvm.lanes import Guesses, Lane, Result
 from jaxsvm.margins import CrammerSinger, OneClass
@@ -51,7 +53,7 @@ def stages_for(task: Task, lane: Lane, double: bool) -> Iterator[Stage]:
     if task.placement.on_cpu and not task.placement.split_rows and not lasso:
         if isinstance(space, KernelSpace):
             yield from filter(fits, _by_pairs(task, lane, double, stages[0].rank))
-        else:
+        elif not (stages[0].double and stages[0].capacity):  # else Newton's method is quick enough
             yield from filter(fits, _by_cycles(task, lane, double))
     if len(by_newton := [one for one in stages if one.capacity]) > 1 and space.dual:
         # Where the leading directions are nearly the whole kernel, the problem is a linear
@@ -89,7 +91,8 @@ def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
     # No multiplier of a squared loss rests on an upper bound, and a visit to one of very many short
     # rows mostly waits for memory.
     slow = loss.squared or (len(task.y) > 2**16 and space.width < 256 and not space.sparse)
-    largest = (2 if slow else 300) / (space.mean_square() * task.weights.mean() + 1e-300)
+    reach = loss.margin or np.abs(task.y).mean()
+    largest = (2 if slow else 300) * reach / (space.mean_square() * task.weights.mean() + 1e-300)
     stage = Stage(
         False, patience=8 if loss.shape[0] == 1 else 12, coordinate=True, largest_C=largest
     )

@@ -15,12 +15,14 @@ from jaxsvm.solvers.descent import Descent
 from jaxsvm.spaces import KernelSpace, Space
 
 
-def compact(X: Matrix) -> Matrix:
+def compact(X: Matrix, linear: bool) -> Matrix:
     """Make narrow sparse data dense, where that is faster and costs little."""
     if not scipy.sparse.issparse(X):
         return X
     entries = X.shape[0] * X.shape[1]
-    if entries <= 2 * X.nnz or (X.shape[1] <= 512 and entries <= max(32 * X.nnz, 2**20)):
+    if entries <= 2 * X.nnz or (
+        X.shape[1] <= 512 and entries <= max((12 if linear else 32) * X.nnz, 2**20)
+    ):
         exact = (X.data.astype(np.float32) == X.data).all()
         return X.astype(np.float32 if exact else np.float64).toarray()
     return X

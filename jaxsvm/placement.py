@@ -29,6 +29,7 @@ class Placement:
     memory: float
     split_rows: bool = False
     named: bool = False
+    cores: int = min(os.cpu_count() or 1, 16)
 
     @classmethod
     def choose(
@@ -76,6 +77,16 @@ class Placement:
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
+
+    @property
+    def threads(self) -> int:
+        """How many threads may work side by side: on a single CPU device, one for each core."""
+        single = self.on_cpu and len(self.devices) == 1
+        return max(1, min(self.cores, int(self.memory / 1e9))) if single else 1
+
+    def for_thread(self, threads: int) -> "Placement":
+        """Return the share of one among so many threads."""
+        return replace(self, memory=self.memory / threads, cores=self.cores // threads)
 
     @property
     def row_shares(self) -> int:

@@ -32,7 +32,6 @@ class Task:
         weights: Their weights, one row for each fold.
         intercept: Whether the model has one.
         placement: The devices.
-        cores: How many threads may serve its lanes.
         frozen: Where the rows are a working set, the state of the whole problem.
         widths: How many lanes ran at once the last time, in each stage.
     """
@@ -42,7 +41,6 @@ class Task:
     weights: np.ndarray
     intercept: bool
     placement: Placement
-    cores: int = 1
     frozen: Frozen | None = None
     widths: dict[Stage, int] = field(default_factory=dict)
 
@@ -66,7 +64,7 @@ class Task:
         data_bytes, lane_bytes, work = self.cost(stage, lane)
         with self.scope(stage) as placement:
             placement.require(data_bytes + lane_bytes, f"a fit on {space.real.sum():,} rows")
-            cores = self.cores if stage.coordinate and len(placement.devices) == 1 else 1
+            cores = placement.threads if stage.coordinate else 1
             room = max(1, int(placement.lane_memory(data_bytes) / lane_bytes))
             shares = deal(lanes, min(cores, room))
             most = [lanes[i] for i in max(shares, key=len)]

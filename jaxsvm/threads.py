@@ -1,9 +1,8 @@
 """Threads on the host: our own for loops that XLA keeps on one core, and fewer for LAPACK."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
-CORES = min(os.cpu_count() or 1, 16)
+
 
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -28,9 +27,13 @@ def side_by_side(
         return [work(item) for item in items]
     with ThreadPoolExecutor(count) as threads:
         try:
-            return list(threads.map(work, items))
+            futures = [threads.submit(work, item) for item in items]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
         except BaseException:
             stop()
+            threads.shutdown(cancel_futures=True)
             raise
 
 

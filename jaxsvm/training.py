@@ -12,7 +12,7 @@ from jaxsvm.candidates import Part, Trained
 from jaxsvm.inputs import Data
 from jaxsvm.kernel_checks import check_kernel, contrast
 from jaxsvm.kernels import Kernel
-from jaxsvm.lanes import Lane
+from jaxsvm.lanes import Lane, Result
 from jaxsvm.layout import compact, lay_out
 from jaxsvm.placement import Placement
 from jaxsvm.plan import solve_lanes
@@ -20,9 +20,9 @@ from jaxsvm.progress import Progress
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
-from jaxsvm.spaces import KernelSpace
+from jaxsvm.spaces import KernelSpace, Space
 from jaxsvm.task import Task
-from jaxsvm.threads import CORES, side_by_side
+from jaxsvm.threads import side_by_side
 
 
 class Trainer:
@@ -44,7 +44,7 @@ class Trainer:
         progress: Progress,
         many_kernels: bool = False,
     ) -> None:
-        self.data, self.X = data, compact(data.X)
+        self.data, self.X = data, data.X
         self._folds, self.placement, self._progress = folds, placement, progress
         self._many_kernels = many_kernels
         self._tasks: dict[int, Task] = {}
@@ -73,6 +73,7 @@ class Trainer:
         data, first = self.data, candidates[0][0]
         if (family := self.structure(first)[0]) != self._family:
             self._tasks, self._family = {}, family
+            self.X = compact(data.X, linear=first.kernel == "linear")
         kernel = self._kernel(first)
         check_kernel(kernel, self.X)
         strictness = 1.0
@@ -81,7 +82,6 @@ class Trainer:
         weights = np.array([data.weighted(first.class_weight, fold) for fold in self._folds])
         shifted = first.task == "regression" and first.fit_intercept and not first.solver
         level = float(np.median(data.y[data.weight > 0])) if shifted else 0.0
-
         problems, totals = self._problems(first), weights.sum(axis=1)
         sizes = [len(rows) for rows, _ in problems]
         keep = (
@@ -89,24 +89,8 @@ class Trainer:
         )
 
         several = len(problems) > 1
-        # Pairs of classes go side by side, unless each would be short of memory.
-        beside = (
-            several
-            and not first.solver
-            and self.placement.on_cpu
-            and len(self.placement.devices) == 1
-        )
-        threads = (
-            int(
-                np.clip(
-                    self.placement.memory / (100 * max(sizes) * min(max(sizes), 4096) + 1e9),
-                    1,
-                    CORES,
-                )
-            )
-            if beside
-            else 1
-        )
+        threads = min(len(problems), self.placement.threads)
+        placement = self.placement.for_thread(threads)
 
         def solve(number: int) -> list[Part]:
             rows, positives = problems[number]
@@ -116,30 +100,20 @@ class Trainer:
                 for settings, fold in candidates
             ]
             if number not in self._tasks:
-                space, placement = lay_out(
-                    self.X, rows, sizes, len(lanes), first, kernel, self.placement
-                )
+                space, own = lay_out(self.X, rows, sizes, len(lanes), first, kernel, placement)
                 y = data.y[space.rows] - level
-                self._tasks[number] = Task(
-                    space, y, weights, first.fit_intercept, placement, CORES // threads
-                )
+                self._tasks[number] = Task(space, y, weights, first.fit_intercept, own)
             task = self._tasks[number]
             space = task.space
             task.weights = weights[:, space.rows] * space.real
             if isinstance(space, KernelSpace):
                 space.use(kernel, keep)
             results = solve_lanes(task, lanes, self._progress)
-            solutions = [one.solution for one in results]
-            outputs: Any = [None] * len(lanes)
-            held_out = outputs if validation is None else space.scores(solutions, validation)
-            if scored and several:  # a pair of classes has not yet seen the rows of the others
-                outputs = space.scores(solutions, self.X).astype(np.float32)
-            elif scored:
-                outputs = space.own_scores(solutions)
+            parts = self._parts(space, results, scored, several, validation)
             if several:
                 space.release()
                 task.weights = weights
-            return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
+            return parts
 
         with self._progress.part(1 / (len(problems) * len(problems[0][1]))):
             solved = side_by_side(solve, range(len(problems)), threads, self._progress.stop)
@@ -148,6 +122,24 @@ class Trainer:
             Trained(settings, kernel, level, parts[number :: len(candidates)])
             for number, (settings, _) in enumerate(candidates)
         ]
+
+    def _parts(
+        self,
+        space: Space,
+        results: list[Result],
+        scored: bool,
+        pair: bool,
+        validation: Matrix | None,
+    ) -> list[Part]:
+        """Add the scores that were asked for."""
+        solutions = [one.solution for one in results]
+        outputs: Any = [None] * len(results)
+        held_out = outputs if validation is None else space.scores(solutions, validation)
+        if scored and pair:  # a pair of classes has not yet seen the rows of the others
+            outputs = space.scores(solutions, self.X).astype(np.float32)
+        elif scored:
+            outputs = space.own_scores(solutions)
+        return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
 
     def _kernel(self, settings: Settings) -> Kernel:
         return settings.make_kernel(self.X.shape[1], lambda: self.data.variance)

@@ -77,6 +77,13 @@ def blobs():
 
 
 @pytest.fixture
+def batched(monkeypatch):
+    """Leave out coordinate ascent, as an accelerator does."""
+    monkeypatch.setattr("jaxsvm.attempts._by_pairs", lambda *_: [])
+    monkeypatch.setattr("jaxsvm.attempts._by_cycles", lambda *_: [])
+
+
+@pytest.fixture
 def float64():
     with jax.enable_x64(True):
         yield

@@ -158,7 +158,10 @@ def _minimum(p, features, targets, weight):
         problem = cp.Problem(cp.Minimize(goal), [violations <= 0])
     else:
         problem = cp.Problem(cp.Minimize(goal + _price(p, violations, weight, bias, cp)))
-    problem.solve(cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-10, tol_feas=1e-10)
+    for tol in (1e-10, 1e-8):  # whether it gets to the first depends on the processor
+        problem.solve(cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=tol, tol_feas=tol)
+        if problem.status != cp.OPTIMAL_INACCURATE:
+            break
     assert problem.status in (cp.OPTIMAL, cp.INFEASIBLE), problem.status
     return float(problem.value)
 

@@ -59,6 +59,14 @@ def test_every_problem_is_solved_with_and_without_weights(request, row_weights, 
 
 
 @pytest.mark.parametrize(
+    ("data", "keywords"), [one for one in PROBLEMS if "penalty" not in one[1]], ids=str
+)
+def test_the_solver_of_accelerators_needs_no_help(request, batched, row_weights, data, keywords):
+    X, y = request.getfixturevalue(data)
+    assert_proven(fit(X, y, sample_weight=row_weights, **keywords), X, y, row_weights, **keywords)
+
+
+@pytest.mark.parametrize(
     ("data", "keywords"),
     [("two", {}), ("two", {"penalty": "l1"}), ("three", {}), ("two_apart", {"C": math.inf})],
     ids=str,

@@ -104,7 +104,7 @@ class Seen(Exception):
 
 
 @pytest.fixture
-def round_of(monkeypatch):
+def round_of(monkeypatch, batched):
     """Return a job's compiled round with its arguments, without running it."""
     over_lanes = Placement.over_lanes
 

@@ -1,7 +1,7 @@
 """What the certified solvers share: they step until the duality gap is small, or stops falling."""
 
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -40,10 +40,12 @@ class Certified:
     Attributes:
         tol: The relative duality gap to reach.
         patience: How many steps may pass without halving the gap.
+        haste: The share of that patience which a step costs where rounding hides the gap.
     """
 
     tol: Leaf
     patience: Leaf = 0.0
+    haste: ClassVar[float] = 1.0
 
     def finished(self, state: Leaf, clock: Leaf) -> Array:
         return (state.standing.best.gap <= self.tol) | (state.standing.idle >= self.patience)
@@ -67,8 +69,3 @@ class Certified:
         hopeless = found.blurred(self.tol) | jnp.isnan(found.gap)
         idle = jnp.where(hopeless, standing.idle + self.patience * self.haste, idle)
         return Standing(best, jnp.where(progress, distance, standing.record), idle)
-
-    @property
-    def haste(self) -> float:
-        """The share of its patience that a step costs where rounding hides the gap."""
-        return 1 / 6

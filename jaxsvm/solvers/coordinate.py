@@ -32,10 +32,6 @@ class State:
 class Coordinate(Certified):
     """The solver. It needs the L2 penalty, and a loss whose multipliers lie in a box."""
 
-    @property
-    def haste(self) -> float:
-        return 1.0
-
     @jax.default_matmul_precision("highest")
     def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:
         multipliers = problem.loss.project(guess.multipliers) * (problem.weight > 0)[None]
@@ -56,19 +52,15 @@ class Coordinate(Certified):
     ) -> tuple[State, Array]:
         multipliers, weights, bias, rest = state.multipliers, state.weights, state.bias, None
         slopes = problem.violations(state.scores) - problem.loss.softness * multipliers
-        rows = jnp.where(self.finished(state, clock), 0, len(problem.y))  # `vmap` steps every lane
+        # `vmap` steps every lane, so one that has finished gets no moves.
+        rows = jnp.where(self.finished(state, clock), 0, jnp.int32(len(problem.y)))
         if problem.remainder is None:
+            # Longer bursts gather more momentum, so they grow while the gap is slow to fall.
+            usual = 3 * rows + 2000 * (rows > 0)
+            visits = usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6)
+            start = multipliers, weights, bias
             multipliers, weights, bias, steepest = cycles.ascend(
-                problem,
-                geometry.lengths,
-                multipliers,
-                slopes,
-                weights,
-                bias,
-                state.threshold,
-                (3 * rows + jnp.minimum(3 * rows * (2**state.standing.idle - 1), 4e6)).astype(
-                    jnp.int32
-                ),
+                problem, geometry.lengths, start, slopes, state.threshold, jnp.int32(visits)
             )
         else:
             multipliers, shift, steepest = pairs.ascend(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.nn import relu
 
 from jaxsvm.features import Rows
 from jaxsvm.loops import at, lane_by_lane, put
@@ -33,6 +34,7 @@ class Dual:
         upper: The bound on the multipliers.
         softness: The q of the dual's term −qα²/2.
         spring: How far the intercept moves for a unit of imbalance.
+        near: The slope within which a variable is visited although it rests.
     """
 
     features: Rows
@@ -41,72 +43,89 @@ class Dual:
     upper: Leaf
     softness: Leaf
     spring: Leaf
+    near: Leaf
 
 
-class Point(NamedTuple):
-    """Each variable's multiplier beside its last move, and the model that they make."""
+class Model(NamedTuple):
+    """What follows the multipliers: the weights, the intercepts, and the net pull on those."""
 
-    variables: Array
     weights: Array
     bias: Array
     imbalance: Array
 
 
+class Cycle(NamedTuple):
+    """Where a cycle stands.
+
+    Attributes:
+        variables: Each multiplier beside its last move.
+        model: Their model.
+        kept: The numbers of the variables that moved or nearly did, in its first `count` places.
+        count: How many did.
+        steepest: The steepest slope that caused a move.
+        gain: How much the dual has risen.
+    """
+
+    variables: Array
+    model: Model
+    kept: Array
+    count: Array
+    steepest: Array
+    gain: Array
+
+
 def ascend(
     problem: Problem,
     lengths: Array,
-    multipliers: Array,
+    start: tuple[Array, Array, Array],
     slopes: Array,
-    weights: Array,
-    bias: Array,
     threshold: Array,
     visits: Array,
 ) -> tuple[Array, ...]:
     """Cycle until no slope exceeds the threshold, or the visits are spent.
 
+    Args:
+        problem: The problem.
+        lengths: The squared length of each row.
+        start: The multipliers, weights and intercepts.
+        slopes: The dual's slopes there.
+        threshold: The slope that counts as flat.
+        visits: After so many, no further cycle begins.
+
     Returns:
-        The multipliers, weights and intercepts, and the steepest slope of the last cycle.
+        The three parts of `start` afterwards, and the steepest slope of the last cycle.
     """
-    loss, weight = problem.loss, problem.weight[None]
+    (multipliers, weights, bias), loss, weight = start, problem.loss, problem.weight[None]
     zeros = jnp.zeros((len(bias), len(problem.y)), bias.dtype)
     offsets, signs = jax.jvp(problem.violations, (zeros,), (zeros + 1,))
     if len(bias) > 1:  # a rival's score counts +1, and the own class is no variable
         signs = jnp.sign(offsets)
-    spring = 0.03 * lengths.mean() * problem.intercept
+    spring = 0.1 * lengths.mean() * problem.intercept
     curvature = weight * min(len(bias), 2) * (lengths[None] + spring) + loss.softness + 1e-30
-    table = jnp.stack(jnp.broadcast_arrays(offsets, signs, weight, curvature), axis=-1)
-    dual = Dual(
-        problem.features,
-        problem.y.astype(jnp.int32),
-        table.reshape(-1, 4),
-        loss.upper,
-        loss.softness,
-        spring,
-    )
+    table = jnp.stack(jnp.broadcast_arrays(offsets, signs, weight, curvature), -1).reshape(-1, 4)
+    near = 64 * problem.reach() / len(problem.y)  # too few variables cannot hold the model in place
+    y = jnp.int32(problem.y)
+    dual = Dual(problem.features, y, table, loss.upper, loss.softness, spring, near)
+
     imbalance = problem.coefficients(multipliers).sum(axis=1)
     if problem.intercept:
         shift, slopes = _loosen(problem, multipliers, slopes, curvature, imbalance, threshold / 16)
         bias += shift
-    resting = jnp.where(slopes > 0, multipliers >= loss.upper, multipliers <= 0)
+    # A resting variable is left out unless the others' moves could well reach it.
     usable = (signs != 0) & (weight > 0)
-    steepest = (
-        jnp.where(usable & ~resting, jnp.abs(slopes), 0).max() + spring * jnp.abs(imbalance).max()
-    )
-    active = usable & ~(resting & (jnp.abs(slopes) > steepest))
-    variables = jnp.stack([multipliers, jnp.zeros_like(multipliers)], axis=-1).reshape(-1, 2)
-    point = Point(variables, weights, bias, imbalance)
-    variables, weights, bias, last = _cycles(dual, point, active.ravel(), threshold, visits)
+    resting = jnp.where(slopes > 0, multipliers >= loss.upper, multipliers <= 0)
+    steepest = jnp.where(usable & ~resting, jnp.abs(slopes), 0).max()
+    steepest += spring * jnp.abs(imbalance).max()
+    active = (usable & ~(resting & (jnp.abs(slopes) > steepest + near))).ravel()
 
+    variables = jnp.stack([multipliers, jnp.zeros_like(multipliers)], -1).reshape(-1, 2)
+    model = Model(weights, bias, imbalance)
+    variables, weights, bias, last = _cycles(dual, variables, model, active, threshold, visits)
     return variables[:, 0].reshape(multipliers.shape), weights, bias, jnp.minimum(steepest, last)
 
 
 def _loosen(
-    problem: Problem,
-    multipliers: Array,
-    slopes: Array,
-    curvature: Array,
-    imbalance: Array,
-    least: Array,
+    problem: Problem, alpha: Array, slopes: Array, curvature: Array, imbalance: Array, least: Array
 ) -> tuple[Array, Array]:
     """Shift the intercepts until enough multipliers would move to undo the imbalance.
 
@@ -118,106 +137,100 @@ def _loosen(
     direction = imbalance / jnp.abs(imbalance).max().clip(min=1e-30)
     scores = jnp.broadcast_to(direction[:, None], (len(direction), len(problem.y)))
     push = jax.jvp(problem.violations, (scores,), (scores,))[1]
+    needed = imbalance @ direction - 8 * jnp.finfo(alpha.dtype).eps * problem.total(alpha)
 
     def short(length: Array) -> Array:
-        moves = (
-            problem.loss.project(multipliers + (slopes + length * push) / curvature) - multipliers
-        )
-        relief = problem.total(jnp.where(moves * push > 0, moves * push, 0))
-        return (relief < imbalance @ direction - noise) & (length < problem.reach())
+        moves = problem.loss.project(alpha + (slopes + length * push) / curvature) - alpha
+        return (problem.total(relu(moves * push)) < needed) & (length < problem.reach())
 
-    noise = 8 * jnp.finfo(slopes.dtype).eps * problem.total(multipliers)
-    length = lax.while_loop(
-        short, lambda length: jnp.maximum(2 * length, least), jnp.zeros_like(least)
-    )
+    length = lax.while_loop(short, lambda length: jnp.maximum(2 * length, least), 0 * least)
     return length * direction, slopes + length * push
 
 
 @lane_by_lane
 def _cycles(
-    dual: Dual, point: Point, active: Array, threshold: Array, visits: Array
+    dual: Dual, variables: Array, model: Model, active: Array, threshold: Array, visits: Array
 ) -> tuple[Array, ...]:
     def enlist(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        order, count = carry
-        return put(order, jnp.int32(number), count), count + at(active, number)
+        listed, count = carry
+        return put(listed, jnp.int32(number), count), count + at(active, number)
 
-    def cycle(carry: Leaf) -> Leaf:
-        point, order, spare, count, _, streak, left = carry
+    def going(carry: tuple[Cycle, Array, Array, Array]) -> Array:
+        last, *_, left = carry
+        return (last.steepest > threshold) & (last.count > 0) & (left > 0)
+
+    def again(carry: tuple[Cycle, Array, Array, Array]) -> tuple[Cycle, Array, Array, Array]:
+        last, order, streak, left = carry
+        order = lax.fori_loop(0, last.count, lambda k, to: put(to, at(last.kept, k), k), order)
         momentum = streak / (streak + 15)
-        point, spare, kept, steepest, gain = _cycle(dual, point, order, spare, count, momentum)
-        order = lax.fori_loop(0, kept, lambda k, order: put(order, at(spare, k), k), order)
-        shift = dual.spring * point.imbalance
-        point, steepest = (
-            point._replace(bias=point.bias + shift),
-            jnp.maximum(steepest, jnp.abs(shift).max()),
+        cycle = _cycle(dual, last, order, momentum)
+        shift = dual.spring * cycle.model.imbalance  # taken whole, it would swing with the momentum
+        cycle = cycle._replace(
+            model=cycle.model._replace(bias=cycle.model.bias + (1 - momentum) * shift),
+            steepest=jnp.maximum(cycle.steepest, jnp.abs(shift).max()),
         )
-        return (
-            point,
-            order,
-            spare,
-            kept,
-            steepest,
-            jnp.where(gain > 0, streak + 1, streak / 2),
-            left - count,
-        )
+        return cycle, order, jnp.where(cycle.gain > 0, streak + 1, streak / 2), left - last.count
 
     empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
-    order, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
-    point, *_, steepest, _, _ = lax.while_loop(
-        lambda carry: (carry[4] > threshold) & (carry[3] > 0) & (carry[6] > 0),
-        cycle,
-        (point, order, empty, count, zero + jnp.inf, zero, visits),
-    )
-    return point.variables, point.weights, point.bias, steepest
+    listed, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
+    first = Cycle(variables, model, listed, count, zero + jnp.inf, zero)
+    last = lax.while_loop(going, again, (first, empty, zero, visits))[0]
+    return last.variables, last.model.weights, last.model.bias, last.steepest
 
 
-def _cycle(
-    dual: Dual, point: Point, order: Array, kept: Array, count: Array, momentum: Array
-) -> Leaf:
-    """Visit the first `count` variables of `order`. Keep those that move.
+def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
+    """Visit the variables that the last cycle kept, of which `order` is a copy."""
+    stride = lax.rem(jnp.int32(STRIDE), last.count)
 
-    Returns:
-        The point, the kept variables and their number, the steepest slope, and the dual's gain.
-    """
-    stride, rows = lax.rem(jnp.int32(STRIDE), jnp.maximum(count, 1)), jnp.int32(len(dual.y))
-
-    def visit(_: Array, carry: Leaf) -> Leaf:
-        (variables, weights, bias, imbalance), place, pending, kept, number, steepest, gain = carry
-        variables = put(variables, *pending)
-        place = jnp.where(place >= count - stride, place + stride - count, place + stride)
+    def visit(_: Array, carry: tuple[Cycle, Array, Leaf]) -> tuple[Cycle, Array, Leaf]:
+        cycle, place, unwritten = carry
+        variables = put(cycle.variables, *unwritten)
+        place += jnp.where(place < last.count - stride, stride, stride - last.count)
         index = at(order, place)
-        (old, last), (offset, sign, weight, curvature) = at(variables, index), at(dual.table, index)
-        row = index if len(variables) == len(dual.y) else lax.rem(index, rows)
-        terms: Leaf = [(0, sign)]
-        if len(bias) > 1:
-            terms = [(lax.div(index, rows), sign), (at(dual.y, row), -sign)]
-
-        slope = offset - dual.softness * old
-        for output, sign in terms:
-            slope += sign * (dual.features.row_score(weights, output, row) + at(bias, output))
-        new = project_box(old + slope / curvature + momentum * last, 0, dual.upper)
-        move = new - old
-
-        def follow(weights: Array, bias: Array, imbalance: Array) -> tuple[Array, ...]:
-            for output, sign in terms:
-                pull = -sign * weight * move
-                weights = dual.features.add_row(weights, output, row, pull)
-                bias = put(bias, at(bias, output) + dual.spring * pull, output)
-                imbalance = put(imbalance, at(imbalance, output) + pull, output)
-            return weights, bias, imbalance
-
-        model = lax.cond(move != 0, follow, lambda *model: model, weights, bias, imbalance)
-        return (
-            Point(variables, *model),
-            place,
-            (jnp.stack([new, move]), index),
-            put(kept, index, number),
-            number + (move != 0),
-            jnp.where((move != 0) & (jnp.abs(slope) > steepest), jnp.abs(slope), steepest),
-            gain + weight * move * (slope - curvature * move / 2),
+        variable, model, slope, gain = _move(
+            dual, cycle.model, index, at(variables, index), momentum
         )
+        moved = variable[1] != 0
+        steepest = jnp.where(moved & (slope > cycle.steepest), slope, cycle.steepest)
+        listed = put(cycle.kept, index, cycle.count)
+        count = cycle.count + (moved | (slope < dual.near))
+        cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain)
+        return cycle, place, (variable, index)
 
     first, zero = jnp.int32(0), jnp.zeros_like(momentum)
-    start = point, first, (point.variables[0], first), kept, first, zero, zero
-    point, _, pending, *results = lax.fori_loop(0, count, visit, start)
-    return point._replace(variables=put(point.variables, *pending)), *results
+    start = last._replace(count=first, steepest=zero, gain=zero), first, (last.variables[0], first)
+    cycle, _, unwritten = lax.fori_loop(0, last.count, visit, start)
+    return cycle._replace(variables=put(cycle.variables, *unwritten))
+
+
+def _move(
+    dual: Dual, model: Model, index: Array, variable: Array, momentum: Array
+) -> tuple[Array, Model, Array, Array]:
+    """Move one variable. Return it with its model, the size of its slope, and the dual's gain."""
+    (old, last), (offset, sign, weight, curvature) = variable, at(dual.table, index)
+    rows = jnp.int32(len(dual.y))
+    row = index if len(dual.table) == len(dual.y) else lax.rem(index, rows)
+    terms: Leaf = [(0, sign)]
+    if len(model.bias) > 1:  # the rival's score, less that of the row's own class
+        terms = [(lax.div(index, rows), sign), (at(dual.y, row), -sign)]
+
+    slope = offset - dual.softness * old
+    for output, sign in terms:
+        slope += sign * (
+            dual.features.row_score(model.weights, output, row) + at(model.bias, output)
+        )
+    new = project_box(old + slope / curvature + momentum * last, 0, dual.upper)
+    move = new - old
+
+    def follow(model: Model) -> Model:
+        weights, bias, imbalance = model
+        for output, sign in terms:
+            pull = -sign * weight * move
+            weights = dual.features.add_row(weights, output, row, pull)
+            bias = put(bias, at(bias, output) + dual.spring * pull, output)
+            imbalance = put(imbalance, at(imbalance, output) + pull, output)
+        return Model(weights, bias, imbalance)
+
+    model = lax.cond(move != 0, follow, lambda model: model, model)
+    gain = weight * move * (slope - curvature * move / 2)
+    return jnp.stack([new, move]), model, jnp.abs(slope), gain

@@ -73,6 +73,7 @@ class Lagrangian(Certified):
 
     inner_steps: int = static(default=0)
     capacity: int = static(default=0)
+    haste = 1 / 6
 
     @jax.default_matmul_precision("highest")
     def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:

@@ -1,0 +1,112 @@
+"""Coordinate ascent by itself, with no later stage to hide a fault, and the loops under it."""
+
+import itertools
+import math
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_proven
+
+from jaxsvm import attempts, fit, grid_search, loops
+from jaxsvm.lanes import Lane, deal
+from jaxsvm.margins import Binary
+from jaxsvm.threads import side_by_side
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    def stages(task, lane, double):
+        if task.space.dual:
+            return itertools.takewhile(
+                lambda one: one.coordinate, attempts.stages_for(task, lane, double)
+            )
+        return attempts._by_cycles(task, lane, double)
+
+    monkeypatch.setattr("jaxsvm.plan.stages_for", stages)
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords"),
+    [
+        ("two", {}),
+        ("two", {"C": 1e-5}),
+        ("two", {"fit_intercept": False}),
+        ("two", {"loss": "squared_hinge", "C": 0.1}),
+        ("three", {}),
+        ("three", {"C": 1e-4, "delta": 2.5}),
+        ("line", {"loss": "epsilon_insensitive", "C": 0.3}),
+        ("two", {"kernel": "rbf", "C": 100}),
+        ("two", {"kernel": "rbf", "C": 1e-4}),
+        ("two", {"kernel": "rbf", "tol": 1e-8}),
+        ("two", {"kernel": "rbf", "loss": "squared_hinge"}),
+        ("two", {"kernel": "rbf", "loss": "one_class", "nu": 0.3}),
+        ("two_apart", {"kernel": "rbf", "C": math.inf}),
+        ("line", {"kernel": "rbf", "loss": "epsilon_insensitive"}),
+        ("line", {"kernel": "rbf", "loss": "squared_epsilon_insensitive"}),
+    ],
+    ids=str,
+)
+def test_it_proves_the_optimum(request, alone, row_weights, data, keywords):
+    X, y = request.getfixturevalue(data)
+    for weights in (None, row_weights):
+        assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"fit_intercept": False}], ids=str)
+def test_sparse_rows_of_any_length(alone, keywords):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.csr_array(rng.random((60, 600)) * (rng.random((60, 600)) < 0.03))
+    X = scipy.sparse.vstack([X * (np.arange(60) % 9 > 0)[:, None]] * 70).tocsr()  # some are empty
+    y = np.tile(rng.integers(2, size=60), 70)
+    weights = np.arange(len(y)) < 4100
+    assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_search_in_threads_repeats_itself_exactly(three, kernel):
+    first, second = (
+        grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, kernel=kernel, multiclass="ovo")
+        for _ in range(2)
+    )
+    assert_array_equal(first.results["gap"], second.results["gap"])
+
+
+@given(families=st.integers(1, 9), each=st.integers(1, 9), cores=st.integers(1, 9))
+def test_every_lane_is_dealt_once(families, each, cores):
+    lanes = [Lane(None, Binary(1.0, False), None, 1.0, i // each) for i in range(families * each)]
+    shares = deal(lanes, cores)
+    assert len(shares) <= cores
+    assert sorted(itertools.chain(*shares)) == list(range(len(lanes)))
+
+
+def test_an_error_in_one_thread_stops_the_others():
+    stopped = threading.Event()
+
+    def work(fails):
+        if fails:
+            raise ValueError("this one failed")
+        assert stopped.wait(60)
+
+    with pytest.raises(ValueError, match="this one failed"):
+        side_by_side(work, [False, True], 2, stopped.set)
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 1024, 1025, 5000])
+def test_folding_keeps_the_sum(length):
+    assert loops.folded(np.add, np.arange(length)).sum() == length * (length - 1) // 2
+
+
+def test_lanes_loop_at_their_own_pace_and_may_leave_an_argument_unread():
+    @loops.lane_by_lane
+    def halve(values, unread, times):
+        return (jax.lax.fori_loop(0, times, lambda _, values: values / 2, values),)
+
+    run = jax.jit(jax.vmap(halve, (None, None, 0)))
+    assert_allclose(run(jnp.ones(1), jnp.ones(3), jnp.arange(3))[0][:, 0], [1, 0.5, 0.25])

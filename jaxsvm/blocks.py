@@ -38,7 +38,10 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     """Return X @ weights in float64."""
     if scipy.sparse.issparse(X) or X.size <= BLOCK_ENTRIES:
         return X @ weights if scipy.sparse.issparse(X) else as_floats(X) @ weights
-    return np.concatenate([as_floats(X[rows]) @ weights for rows in row_blocks(X)])
+    result = np.empty((X.shape[0], weights.shape[1]))
+    for rows in row_blocks(X):
+        np.matmul(as_floats(X[rows]), weights, out=result[rows])
+    return result
 
 
 def gather(

@@ -1,4 +1,4 @@
-"""The data as a linear map: dense rows, sparse rows, or rows known by their inner products.
+"""The data as a linear map: explicit rows, or rows known by their inner products.
 
 Weights have shape (outputs, features); scores and coefficients have shape (outputs, rows). With
 the long axis last, `vmap` turns every product into one fast matrix product.
@@ -11,13 +11,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental import sparse
 
 from jaxsvm.loops import at, folded, put
-from jaxsvm.pytrees import Leaf, pytree, static
-
-RUN = 8
-"""Compressed rows are padded with zeros to a multiple of so many entries."""
+from jaxsvm.pytrees import Leaf, pytree
 
 
 class Rows:
@@ -92,99 +88,6 @@ class Dense(Rows):
 
     def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
         return put(weights, at(weights, output) + coefficient * at(self.matrix, row), output)
-
-
-@jax.custom_batching.custom_vmap
-def _wide_product(matrix: sparse.BCSR, vectors: Array) -> Array:
-    # On a CPU, columns that do not fill a vector register cost more than the sixteen that do.
-    padded = jnp.pad(vectors, ((0, -len(vectors) % 16), (0, 0)))
-    return (matrix @ padded.T).T[: len(vectors)]
-
-
-@_wide_product.def_vmap
-def _widen(size: int, batched: Any, matrix: sparse.BCSR, vectors: Array) -> tuple[Array, bool]:
-    """Add the mapped axis to the product's columns; JAX's own rule falls back on scatters."""
-    flat = _wide_product(matrix, vectors.reshape(-1, vectors.shape[-1]))
-    return flat.reshape(size, vectors.shape[1], -1), True
-
-
-@jax.custom_vjp
-def _compressed_product(matrix: sparse.BCSR, transposed: sparse.BCSR, vectors: Array) -> Array:
-    return _wide_product(matrix, vectors)
-
-
-_compressed_product.defvjp(
-    lambda matrix, transposed, vectors: (_wide_product(matrix, vectors), transposed),
-    lambda transposed, cotangent: (None, None, _wide_product(transposed, cotangent)),
-)
-
-
-@pytree
-class Sparse(Rows):
-    """Sparse rows.
-
-    `matrix` alone is a BCOO matrix, which every JAX transformation handles. With `transposed`,
-    both are BCSR matrices, whose products are several times faster.
-    """
-
-    matrix: Any
-    transposed: Any = None
-    longest_row: int = static(default=0)
-
-    def scores(self, weights: Array) -> Array:
-        if self.transposed is None:
-            return (self.matrix @ weights.T).T
-        return _compressed_product(self.matrix, self.transposed, weights)
-
-    def adjoint(self, coefficients: Array) -> Array:
-        if self.transposed is None:
-            return coefficients @ self.matrix
-        return _compressed_product(self.transposed, self.matrix, coefficients)
-
-    def take(self, rows: Array) -> Self:
-        starts, ends = self.matrix.indptr[rows], self.matrix.indptr[rows + 1]
-        places = starts[:, None] + jnp.arange(self.longest_row, dtype=starts.dtype)[None]
-        values = jnp.where(places < ends[:, None], self.matrix.data.at[places].get(mode="clip"), 0)
-        columns = self.matrix.indices.at[places].get(mode="clip")
-        indices = jnp.stack([jnp.indices(places.shape, columns.dtype)[0], columns], axis=-1)
-        entries = values.ravel(), indices.reshape(-1, 2)
-        block = sparse.BCOO(entries, shape=(len(rows), self.shape[1]))
-        return replace(self, matrix=block, transposed=None)
-
-    def dense(self) -> Array:
-        return self.matrix.todense()
-
-    def squares(self, axis: int) -> Array:
-        entries = self.matrix if self.transposed is None else self.matrix.to_bcoo()
-        return jax.ops.segment_sum(
-            entries.data**2, entries.indices[:, 1 - axis], self.shape[1 - axis]
-        )
-
-    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
-        def add(total: Array, entries: list[tuple[Array, Array]]) -> Array:
-            return total + sum(value * at(weights, output, column) for value, column in entries)
-
-        return self._along(row, add, jnp.zeros((), weights.dtype))
-
-    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
-        def add(weights: Array, entries: list[tuple[Array, Array]]) -> Array:
-            for value, column in entries:
-                weights = put(
-                    weights, at(weights, output, column) + coefficient * value, output, column
-                )
-            return weights
-
-        return self._along(row, add, weights)
-
-    def _along(self, row: Array, visit: Any, start: Array) -> Array:
-        """Carry a value through `visit`, which gets a row's (value, column) pairs in runs."""
-        data, columns = (part.reshape(-1, RUN) for part in (self.matrix.data, self.matrix.indices))
-
-        def one(run: Array, carry: Array) -> Array:
-            return visit(carry, [(at(data, run, k), at(columns, run, k)) for k in range(RUN)])
-
-        first, last = (at(self.matrix.indptr, end) // RUN for end in (row, row + 1))
-        return jax.lax.fori_loop(first, last, one, start)
 
 
 @pytree

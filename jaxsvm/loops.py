@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
@@ -27,10 +28,9 @@ def put(array: Array, value: Array, *index: Leaf) -> Array:
     return lax.dynamic_update_slice(array, value, starts, allow_negative_indices=False)
 
 
-def _starts(array: Array, index: tuple[Leaf, ...]) -> list[Array]:
-    return [
-        jnp.asarray(start).astype(jnp.uint32) for start in index + (0,) * (array.ndim - len(index))
-    ]
+def _starts(array: Array, index: tuple[Leaf, ...]) -> list[Leaf]:
+    starts = index + (0,) * (array.ndim - len(index))
+    return [np.uint32(i) if isinstance(i, int) else i.astype(np.uint32) for i in starts]
 
 
 def folded(combine: Callable[[Array, Array], Array], values: Array) -> Array:
@@ -44,7 +44,10 @@ def folded(combine: Callable[[Array, Array], Array], values: Array) -> Array:
 
 
 def lane_by_lane(loop: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
-    """Compile a loop as one kernel, which `vmap` runs for each lane at the lane's own pace."""
+    """Compile a loop as one kernel, which `vmap` runs for each lane at the lane's own pace.
+
+    The loop must return two or more arrays, of which the last is floating point.
+    """
 
     @jax.jit
     def whole(*args: Any) -> tuple[Array, ...]:

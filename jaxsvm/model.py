@@ -88,7 +88,8 @@ class Model:
             return self._traced_outputs(jnp.asarray(X))
         X = self._scaled(check_like(X, self.n_features, self.feature_names))
         if self.kernel is None:
-            return times(X, np.asarray(self.weights).reshape(self.n_features, -1)) + self.bias
+            scores = times(X, np.asarray(self.weights).reshape(self.n_features, -1))
+            return np.add(scores, np.asarray(self.bias), out=scores)
         if not len(self.support) or not X.shape[0]:
             return np.zeros((X.shape[0], np.size(self.bias))) + self.bias
         with jax.enable_x64(self.double):

@@ -81,8 +81,8 @@ class Placement:
     @property
     def threads(self) -> int:
         """How many threads may work side by side: on a single CPU device, one for each core."""
-        single = self.on_cpu and len(self.devices) == 1
-        return max(1, min(self.cores, int(self.memory / 1e9))) if single else 1
+
+        return max(1, min(self.cores, int(self.memory / 1e9))) if self._plain else 1
 
     def for_thread(self, threads: int) -> "Placement":
         """Return the share of one among so many threads."""
@@ -134,9 +134,13 @@ class Placement:
         split = self.split_rows and row_axis is not None
         return self._put(tree, *([None] * (row_axis or 0) + [AXIS]) * split)
 
+    def put_numbers(self, tree: Any) -> Any:
+        """Place small arguments that all lanes share."""
+        return tree if self._plain else self._put(tree)
+
     def put_lanes(self, tree: Any) -> Any:
         """Place arrays with one entry for each lane."""
-        return self._put(tree, *[AXIS] * (self.lane_shares > 1))
+        return tree if self._plain else self._put(tree, *[AXIS] * (self.lane_shares > 1))
 
     def put_own(self, rows: np.ndarray) -> jax.Array:
         """Join each process's own rows, equally many, into one array."""
@@ -147,6 +151,11 @@ class Placement:
         return _over_lanes(
             function, self._mesh if self.lane_shares > 1 else None, self.on_cpu, quick
         )
+
+    @property
+    def _plain(self) -> bool:
+        """Whether this is one CPU device, to which `jit` moves small arrays quickest by itself."""
+        return self.on_cpu and len(self.devices) == 1
 
     def _put(self, tree: Any, *axes: str | None) -> Any:
         sharding = self._sharding(*axes)

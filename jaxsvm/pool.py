@@ -110,7 +110,7 @@ class Pool:
         return [queue.results[index] for index in range(len(lanes))]
 
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
-        shared = self.problem, self.geometry, *self.placement.put(numbers)
+        shared = self.problem, self.geometry, *self.placement.put_numbers(numbers)
         compiled = self.placement.over_lanes(function, quick=self.quick)
         return compiled(shared, lanes)
 

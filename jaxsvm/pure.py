@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.experimental import sparse
 
 from jaxsvm.decisions import decide
-from jaxsvm.features import Dense, Rows, Sparse, Table, split
+from jaxsvm.features import Dense, Rows, Table, split
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
@@ -21,6 +21,7 @@ from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.implicit import differentiable
 from jaxsvm.solvers.preconditioners import survey
 from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
+from jaxsvm.sparse_rows import Sparse
 
 
 @pytree

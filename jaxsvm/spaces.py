@@ -20,13 +20,14 @@ from jaxsvm.blocks import (
     row_blocks,
     times,
 )
-from jaxsvm.features import RUN, Dense, Remainder, Rows, Sparse, Table, split
+from jaxsvm.features import Dense, Remainder, Rows, Table, split
 from jaxsvm.hosts import Spread, fetch
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Solution
 from jaxsvm.solvers.preconditioners import Geometry, survey
 from jaxsvm.solvers.stages import Stage
+from jaxsvm.sparse_rows import RUN, Sparse
 from jaxsvm.tiles import Tiles, offset_for
 
 Layout = tuple[Rows, Any, Geometry | None]
@@ -157,7 +158,8 @@ class Space:
         if self.sparse:
             X = self.X[self.rows].astype(dtype)
             both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
-            return placement.put(Sparse(*both, longest_row=int(np.diff(X.indptr).max()) + RUN))
+            longest = int(np.diff(X.indptr).max()) + RUN
+            return placement.put(Sparse(*both, longest, placement.on_cpu))
         if isinstance(self.X, Spread):
             own = np.split(self.rows, jax.process_count())[jax.process_index()] - self.X.first
             return Dense(

@@ -106,7 +106,7 @@ def test_folding_keeps_the_sum(length):
 def test_lanes_loop_at_their_own_pace_and_may_leave_an_argument_unread():
     @loops.lane_by_lane
     def halve(values, unread, times):
-        return (jax.lax.fori_loop(0, times, lambda _, values: values / 2, values),)
+        return times + 1, jax.lax.fori_loop(0, times, lambda _, values: values / 2, values)
 
     run = jax.jit(jax.vmap(halve, (None, None, 0)))
-    assert_allclose(run(jnp.ones(1), jnp.ones(3), jnp.arange(3))[0][:, 0], [1, 0.5, 0.25])
+    assert_allclose(run(jnp.ones(1), jnp.ones(3), jnp.arange(3))[1][:, 0], [1, 0.5, 0.25])

@@ -125,7 +125,8 @@ def round_of(monkeypatch, batched):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
+def test_every_solver_lowers_for_accelerators_in_full_precision(monkeypatch, round_of, name):
+    monkeypatch.setattr(Placement, "on_cpu", False)
     _, function, arguments = round_of(name)
     leaves, structure = jax.tree.flatten(arguments)
     single = [jax.ShapeDtypeStruct(np.shape(x), jax.numpy.result_type(x)) for x in leaves]
@@ -145,8 +146,10 @@ def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
 @pytest.mark.parametrize("name", ["newton", "descent"])
 def test_a_round_needs_nothing_from_the_host(round_of, name):
     compiled, _, arguments = round_of(name)
-    with jax.enable_x64(True), jax.transfer_guard("disallow_explicit"):
-        _, (_, steps, *_) = compiled(*arguments)
+    with jax.enable_x64(True):
+        arguments = jax.device_put(arguments)
+        with jax.transfer_guard("disallow_explicit"):
+            _, (_, steps, *_) = compiled(*arguments)
     assert steps[0] > 1
 
 

@@ -72,9 +72,9 @@ def _by_pairs(task: Task, lane: Lane, double: bool, rank: int | None) -> list[St
     # It needs no leading directions, but finding them shows up a matrix that is no kernel.
     stage = Stage(True, 0 if task.space.kernel.proven else rank, patience=12, coordinate=True)
     # On a small matrix, float64 from the start costs less than a likely second stage.
-    double |= task.frozen is None and len(task.y) <= (4096 if lane.loss.C > 20 else 256)
-    double |= list(task.widths) == [stage]  # a refit stays with the program of its search
-    return [replace(stage, double=False)] * (not double) + [stage]
+    small = task.frozen is None and len(task.y) <= (4096 if lane.loss.C > 20 else 256)
+    compiled = list(task.widths) == [stage]  # a refit stays with the program of its search
+    return [stage] if double or small or compiled else [replace(stage, double=False), stage]
 
 
 def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
@@ -88,12 +88,12 @@ def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
         return []
     if space.dual:
         return [Stage(double, patience=12, coordinate=True)]
-    # No multiplier of a squared loss rests on an upper bound, and a visit to one of very many short
-    # rows mostly waits for memory.
+    # No multiplier of a squared loss rests on an upper bound, so few drop out.
+    if double or (loss.squared and not space.sparse):
+        return []
+    # A visit to one of very many short rows mostly waits for memory.
     slow = loss.squared or (len(task.y) > 2**16 and space.width < 256 and not space.sparse)
     reach = loss.margin or np.abs(task.y).mean()
     largest = (2 if slow else 300) * reach / (space.mean_square() * task.weights.mean() + 1e-300)
-    stage = Stage(
-        False, patience=8 if loss.shape[0] == 1 else 12, coordinate=True, largest_C=largest
-    )
-    return [] if double else [stage]
+    patience = 8 if loss.shape[0] == 1 else 12
+    return [Stage(False, patience=patience, coordinate=True, largest_C=largest)]

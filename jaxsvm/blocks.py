@@ -13,6 +13,7 @@ Matrix = Any
 """A NumPy array, a JAX array or a SciPy CSR array."""
 
 BLOCK_ENTRIES = 2**19
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def row_blocks(X: Matrix) -> list[slice]:
@@ -25,7 +26,7 @@ def in_parallel(work: Callable[[slice], Any], blocks: list[slice]) -> Iterable[A
     """Apply a NumPy function to each block, on all cores where there are many blocks."""
     if len(blocks) < 4:
         return [work(block) for block in blocks]
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(8, CORES)) as threads:
         return list(threads.map(work, blocks))
 
 

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxsvm.blocks import CORES
 from jaxsvm.hosts import exchange
 
 AXIS = "devices"
@@ -29,7 +30,7 @@ class Placement:
     memory: float
     split_rows: bool = False
     named: bool = False
-    cores: int = min(os.cpu_count() or 1, 16)
+    cores: int = min(CORES, 16)
 
     @classmethod
     def choose(
@@ -78,11 +79,9 @@ class Placement:
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
 
-    @property
-    def threads(self) -> int:
-        """How many threads may work side by side: on a single CPU device, one for each core."""
-
-        return max(1, min(self.cores, int(self.memory / 1e9))) if self._plain else 1
+    def threads(self, bytes_each: float) -> int:
+        """Return how many threads may work side by side: on one CPU device, one for each core."""
+        return max(1, min(self.cores, int(self.memory / bytes_each))) if self._plain else 1
 
     def for_thread(self, threads: int) -> "Placement":
         """Return the share of one among so many threads."""

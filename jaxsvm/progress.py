@@ -9,6 +9,10 @@ from typing import Any
 DELAY = 1.0
 
 
+class Stopped(Exception):
+    """Ends a thread whose work is no longer wanted."""
+
+
 class Progress:
     """Counts models as they are trained.
 
@@ -23,7 +27,7 @@ class Progress:
         self._done, self._share = 0.0, 1.0
         self._started = time.monotonic()
         self._bar: Any = None
-        self._lock, self._stopped = threading.Lock(), False
+        self._lock, self._stopped = threading.Lock(), threading.Event()
 
     def __enter__(self) -> "Progress":
         return self
@@ -39,19 +43,25 @@ class Progress:
         yield
         self._share = outer
 
+    def unseen(self) -> "Progress":
+        """Return a count for inner work, which shows nothing but stops with this one."""
+        inner = Progress(1, False)
+        inner._stopped = self._stopped
+        return inner
+
     def stop(self) -> None:
         """End the work of other threads at their next report."""
-        self._stopped = True
+        self._stopped.set()
 
     def add(self, amount: float, gap: float | None = None) -> None:
         """Record finished work, and the largest gap among the models in hand."""
-        if self._stopped:
-            raise KeyboardInterrupt
+        if self._stopped.is_set():
+            raise Stopped
         with self._lock:
             self._add(amount, gap)
 
     def _add(self, amount: float, gap: float | None) -> None:
-        self._done = min(self._done + amount * self._share, self._total)
+        self._done = min(self._done + amount * self._share * (1 + 1e-9), self._total)
         due = self._show or (self._show is None and time.monotonic() - self._started > DELAY)
         if self._bar is None and due:
             from tqdm.auto import tqdm

@@ -168,7 +168,7 @@ def solve(
 
 @jax.jit
 def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
-    """Solve problems that share their data, with the first stage that `fit` would use."""
+    """Solve problems that share their data, with the first stage that an accelerator would use."""
     rows, outputs, lasso = (
         problems.y.shape[1],
         problems.loss.shape[0],
@@ -192,7 +192,8 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
 
     def one(problem: Problem) -> Solution:
         problem = replace(problem, **shared)
-        fixed, solver = lax.stop_gradient(problem), stage.solver(lax.stop_gradient(tol))
+        fixed = lax.stop_gradient(problem)
+        solver: Any = stage.solver(lax.stop_gradient(tol))
         state = lax.while_loop(
             lambda state: ~solver.finished(state, None),
             lambda state: solver.step(fixed, geometry, state, None)[0],

@@ -81,7 +81,7 @@ class Space:
     def entries(self) -> float:
         """Return how many numbers the devices hold, and one product reads."""
         if self.sparse:
-            return 4 * self.X.nnz * len(self.rows) / self.X.shape[0]
+            return (4 * self.X.nnz / self.X.shape[0] + 2 * RUN) * len(self.rows)
         return len(self.rows) * self.width
 
     def layout(self, stage: Stage, intercept: bool, placement: Placement) -> Layout:
@@ -249,7 +249,9 @@ _values = jax.jit(Kernel.values)
 def _bcsr(X: Matrix, run: int) -> sparse.BCSR:
     """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries."""
     padding = -np.diff(X.indptr) % run
+    padding[0] += run * (not X.nnz)  # a loop cannot slice an empty array
     ends = np.repeat(X.indptr[1:], padding)
     data, columns = np.insert(X.data, ends, 0), np.insert(X.indices.astype(np.int32), ends, 0)
     starts = X.indptr + np.r_[0, np.cumsum(padding)]
-    return sparse.BCSR((data, columns, starts.astype(np.int32)), shape=X.shape)
+    parts: Any = data, columns, starts.astype(np.int32)
+    return sparse.BCSR(parts, shape=X.shape)

@@ -64,7 +64,7 @@ class Task:
         data_bytes, lane_bytes, work = self.cost(stage, lane)
         with self.scope(stage) as placement:
             placement.require(data_bytes + lane_bytes, f"a fit on {space.real.sum():,} rows")
-            cores = placement.threads if stage.coordinate else 1
+            cores = placement.threads(lane_bytes) if stage.coordinate else 1
             room = max(1, int(placement.lane_memory(data_bytes) / lane_bytes))
             shares = deal(lanes, min(cores, room))
             most = [lanes[i] for i in max(shares, key=len)]
@@ -93,7 +93,7 @@ class Task:
                 results = pool.run([lanes[i] for i in share], [guesses[i] for i in share], progress)
             return dict(zip(share, results, strict=True))
 
-        results = ChainMap(*side_by_side(serve, shares, len(shares), progress.stop))
+        results = ChainMap(*side_by_side(serve, shares, len(shares), progress))
         return [results[index] for index in range(len(lanes))]
 
     def cost(self, stage: Stage, lane: Lane) -> tuple[float, float, float]:

@@ -7,8 +7,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import jax
 import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
 from threadpoolctl import ThreadpoolController
+
+from jaxsvm.progress import Progress, Stopped
 
 T = TypeVar("T")
 
@@ -20,21 +23,28 @@ _users = 0
 
 
 def side_by_side(
-    work: Callable[[Any], T], items: Sequence[Any], count: int, stop: Callable[[], None]
+    work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
 ) -> list[T]:
-    """Map a function in so many threads. After an error or Ctrl-C, `stop` must end the work."""
+    """Map a function in so many threads. An error or Ctrl-C stops them at their next report."""
     if count == 1:
         return [work(item) for item in items]
+    x64, device = jax.enable_x64.value, jax.default_device.value  # a new thread has neither
+
+    def task(item: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return work(item)
+
     with ThreadPoolExecutor(count) as threads:
+        futures = [threads.submit(task, item) for item in items]
         try:
-            futures = [threads.submit(work, item) for item in items]
             for future in as_completed(futures):
-                future.result()
-            return [future.result() for future in futures]
+                if not isinstance(future.exception(), Stopped):  # which is never the cause
+                    future.result()
         except BaseException:
-            stop()
+            progress.stop()
             threads.shutdown(cancel_futures=True)
             raise
+    return [future.result() for future in futures]
 
 
 @contextmanager

@@ -38,9 +38,9 @@ class Tiles:
         """Return the square table among some rows of X, or the kernel's values from it."""
         make = _values if values else _table
         if self.kernel.kind == "precomputed":
-            values = X[np.ix_(rows, rows)]
-            values = values.toarray() if scipy.sparse.issparse(values) else values
-            return placement.put(values.astype(self.dtype, copy=False), row_axis=0)
+            given = X[np.ix_(rows, rows)]
+            given = given.toarray() if scipy.sparse.issparse(given) else given
+            return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
             block = gather(X, rows, self.offset, X.shape[1], self.dtype)
             both = block, np.einsum("nd,nd->n", block, block)
@@ -61,7 +61,7 @@ class Tiles:
     ) -> list[tuple[Any, Array]]:
         """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
         blocks = []
-        for part, chosen, count in self._cuts(Z, rows, 4):
+        for part, chosen, count in self._cuts(Z, rows, finer=4):  # short tiles waste less padding
             padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
             padded[:, :count] = coefficients[:, part]
             block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)

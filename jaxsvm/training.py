@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from jaxsvm.blocks import Matrix
 from jaxsvm.candidates import Part, Trained
@@ -89,7 +90,7 @@ class Trainer:
         )
 
         several = len(problems) > 1
-        threads = min(len(problems), self.placement.threads)
+        threads = min(len(problems), self.placement.threads(self._pair_bytes(max(sizes), kernel)))
         placement = self.placement.for_thread(threads)
 
         def solve(number: int) -> list[Part]:
@@ -116,7 +117,7 @@ class Trainer:
             return parts
 
         with self._progress.part(1 / (len(problems) * len(problems[0][1]))):
-            solved = side_by_side(solve, range(len(problems)), threads, self._progress.stop)
+            solved = side_by_side(solve, range(len(problems)), threads, self._progress)
         parts = list(itertools.chain(*solved))
         return [
             Trained(settings, kernel, level, parts[number :: len(candidates)])
@@ -140,6 +141,13 @@ class Trainer:
         elif scored:
             outputs = space.own_scores(solutions)
         return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
+
+    def _pair_bytes(self, rows: int, kernel: Kernel) -> float:
+        """Return ample memory for a pair of classes: its lanes, rows in float64 and kernel matrix."""
+        stored = (
+            4 * self.X.nnz / self.X.shape[0] if scipy.sparse.issparse(self.X) else self.X.shape[1]
+        )
+        return 1e9 + 16 * rows * stored + 24 * min(rows, 20_000) ** 2 * (kernel.kind != "linear")
 
     def _kernel(self, settings: Settings) -> Kernel:
         return settings.make_kernel(self.X.shape[1], lambda: self.data.variance)

@@ -121,7 +121,7 @@ def _solve(
         goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
         stages = (one for one in stages_for(part, lane, stage.double) if one.double == stage.double)
-        solved = climb(part.run, stages, [easier], [guess], Progress(1, False))[0].solution
+        solved = climb(part.run, stages, [easier], [guess], progress.unseen())[0].solution
         idle += PATIENCE * (not solved.gap <= 10 * goal)  # more rounds would stall in the same way
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)
         multipliers[:, rows] = solved.multipliers

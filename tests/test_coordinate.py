@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +16,7 @@ from oracle import assert_proven
 from jaxsvm import attempts, fit, grid_search, loops
 from jaxsvm.lanes import Lane, deal
 from jaxsvm.margins import Binary
+from jaxsvm.progress import Progress
 from jaxsvm.threads import side_by_side
 
 
@@ -38,7 +38,6 @@ def alone(monkeypatch):
         ("two", {}),
         ("two", {"C": 1e-5}),
         ("two", {"fit_intercept": False}),
-        ("two", {"loss": "squared_hinge", "C": 0.1}),
         ("three", {}),
         ("three", {"C": 1e-4, "delta": 2.5}),
         ("line", {"loss": "epsilon_insensitive", "C": 0.3}),
@@ -59,7 +58,9 @@ def test_it_proves_the_optimum(request, alone, row_weights, data, keywords):
         assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
 
 
-@pytest.mark.parametrize("keywords", [{}, {"fit_intercept": False}], ids=str)
+@pytest.mark.parametrize(
+    "keywords", [{}, {"fit_intercept": False}, {"loss": "squared_hinge", "C": 0.2}], ids=str
+)
 def test_sparse_rows_of_any_length(alone, keywords):
     rng = np.random.default_rng(0)
     X = scipy.sparse.csr_array(rng.random((60, 600)) * (rng.random((60, 600)) < 0.03))
@@ -87,15 +88,30 @@ def test_every_lane_is_dealt_once(families, each, cores):
 
 
 def test_an_error_in_one_thread_stops_the_others():
-    stopped = threading.Event()
+    progress = Progress(1, False)
 
     def work(fails):
         if fails:
             raise ValueError("this one failed")
-        assert stopped.wait(60)
+        while True:
+            progress.unseen().add(0)
+
+    def nest(fails):
+        return side_by_side(work, [False, fails], 2, progress)
 
     with pytest.raises(ValueError, match="this one failed"):
-        side_by_side(work, [False, True], 2, stopped.set)
+        side_by_side(nest, [False, True], 2, progress)
+
+
+def test_threads_keep_the_callers_precision(float64):
+    ones = side_by_side(jnp.ones, [1, 1], 2, Progress(1, False))
+    assert [one.dtype for one in ones] == [np.float64] * 2
+
+
+def test_sparse_rows_that_store_nothing():
+    model = fit(scipy.sparse.csr_array((4200, 600)), np.arange(4200) % 2)
+    assert model.converged
+    assert model.objective == pytest.approx(4200)
 
 
 @pytest.mark.parametrize("length", [1, 31, 32, 33, 1024, 1025, 5000])

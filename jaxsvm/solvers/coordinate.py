@@ -53,10 +53,10 @@ class Coordinate(Certified):
         multipliers, weights, bias, rest = state.multipliers, state.weights, state.bias, None
         slopes = problem.violations(state.scores) - problem.loss.softness * multipliers
         # `vmap` steps every lane, so one that has finished gets no moves.
-        rows = jnp.where(self.finished(state, clock), 0, jnp.int32(len(problem.y)))
+        going, rows = jnp.int32(~self.finished(state, clock)), len(problem.y)
         if problem.remainder is None:
             # Longer bursts gather more momentum, so they grow while the gap is slow to fall.
-            usual = 3 * rows + 2000 * (rows > 0)
+            usual = (3 * rows + 2000) * going
             visits = usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6)
             start = multipliers, weights, bias
             multipliers, weights, bias, steepest = cycles.ascend(
@@ -64,7 +64,7 @@ class Coordinate(Certified):
             )
         else:
             multipliers, shift, steepest = pairs.ascend(
-                problem, multipliers, slopes, state.threshold, 2 * rows
+                problem, multipliers, slopes, state.threshold, 2 * rows * going
             )
             coefficients, bias = problem.net_coefficients(multipliers), bias + shift
             weights, rest = (

@@ -60,8 +60,8 @@ class Cycle(NamedTuple):
     Attributes:
         variables: Each multiplier beside its last move.
         model: Their model.
-        kept: The numbers of the variables that moved or nearly did, in its first `count` places.
-        count: How many did.
+        kept: The numbers of the variables that moved or nearly did, in its first `size` places.
+        size: How many did.
         steepest: The steepest slope that caused a move.
         gain: How much the dual has risen.
     """
@@ -69,7 +69,7 @@ class Cycle(NamedTuple):
     variables: Array
     model: Model
     kept: Array
-    count: Array
+    size: Array
     steepest: Array
     gain: Array
 
@@ -157,11 +157,11 @@ def _cycles(
 
     def going(carry: tuple[Cycle, Array, Array, Array]) -> Array:
         last, *_, left = carry
-        return (last.steepest > threshold) & (last.count > 0) & (left > 0)
+        return (last.steepest > threshold) & (last.size > 0) & (left > 0)
 
     def again(carry: tuple[Cycle, Array, Array, Array]) -> tuple[Cycle, Array, Array, Array]:
         last, order, streak, left = carry
-        order = lax.fori_loop(0, last.count, lambda k, to: put(to, at(last.kept, k), k), order)
+        order = lax.fori_loop(0, last.size, lambda k, to: put(to, at(last.kept, k), k), order)
         momentum = streak / (streak + 15)
         cycle = _cycle(dual, last, order, momentum)
         shift = dual.spring * cycle.model.imbalance  # taken whole, it would swing with the momentum
@@ -169,7 +169,7 @@ def _cycles(
             model=cycle.model._replace(bias=cycle.model.bias + (1 - momentum) * shift),
             steepest=jnp.maximum(cycle.steepest, jnp.abs(shift).max()),
         )
-        return cycle, order, jnp.where(cycle.gain > 0, streak + 1, streak / 2), left - last.count
+        return cycle, order, jnp.where(cycle.gain > 0, streak + 1, streak / 2), left - last.size
 
     empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
     listed, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
@@ -180,26 +180,26 @@ def _cycles(
 
 def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
     """Visit the variables that the last cycle kept, of which `order` is a copy."""
-    stride = lax.rem(jnp.int32(STRIDE), last.count)
+    stride = lax.rem(jnp.int32(STRIDE), last.size)
 
     def visit(_: Array, carry: tuple[Cycle, Array, Leaf]) -> tuple[Cycle, Array, Leaf]:
         cycle, place, unwritten = carry
-        variables = put(cycle.variables, *unwritten)
-        place += jnp.where(place < last.count - stride, stride, stride - last.count)
+        variables = put(cycle.variables, *unwritten)  # a pass late, as `put` asks
+        place += jnp.where(place < last.size - stride, stride, stride - last.size)
         index = at(order, place)
         variable, model, slope, gain = _move(
             dual, cycle.model, index, at(variables, index), momentum
         )
         moved = variable[1] != 0
         steepest = jnp.where(moved & (slope > cycle.steepest), slope, cycle.steepest)
-        listed = put(cycle.kept, index, cycle.count)
-        count = cycle.count + (moved | (slope < dual.near))
+        listed = put(cycle.kept, index, cycle.size)
+        count = cycle.size + (moved | (slope < dual.near))
         cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain)
         return cycle, place, (variable, index)
 
     first, zero = jnp.int32(0), jnp.zeros_like(momentum)
-    start = last._replace(count=first, steepest=zero, gain=zero), first, (last.variables[0], first)
-    cycle, _, unwritten = lax.fori_loop(0, last.count, visit, start)
+    start = last._replace(size=first, steepest=zero, gain=zero), first, (last.variables[0], first)
+    cycle, _, unwritten = lax.fori_loop(0, last.size, visit, start)
     return cycle._replace(variables=put(cycle.variables, *unwritten))
 
 
@@ -207,12 +207,12 @@ def _move(
     dual: Dual, model: Model, index: Array, variable: Array, momentum: Array
 ) -> tuple[Array, Model, Array, Array]:
     """Move one variable. Return it with its model, the size of its slope, and the dual's gain."""
-    (old, last), (offset, sign, weight, curvature) = variable, at(dual.table, index)
+    (old, last), (offset, side, weight, curvature) = variable, at(dual.table, index)
     rows = jnp.int32(len(dual.y))
     row = index if len(dual.table) == len(dual.y) else lax.rem(index, rows)
-    terms: Leaf = [(0, sign)]
+    terms: Leaf = [(0, side)]
     if len(model.bias) > 1:  # the rival's score, less that of the row's own class
-        terms = [(lax.div(index, rows), sign), (at(dual.y, row), -sign)]
+        terms = [(lax.div(index, rows), side), (at(dual.y, row), -side)]
 
     slope = offset - dual.softness * old
     for output, sign in terms:

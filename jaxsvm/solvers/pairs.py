@@ -92,7 +92,7 @@ def _pairs(
 
     def move(carry: Any) -> Any:
         (values, slopes), (i, j, raised, lowered, size), _, left = carry
-        values = put(put(values, raised, i), lowered, j)
+        values = put(put(values, raised, i), lowered, j)  # a pass late, as `put` asks
         slopes -= size * (row(i) - row(j))
         if softness is not None:
             slopes = put(slopes, at(slopes, i) - size * at(softness, i), i)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxsvm.pytrees import Leaf
-from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.coordinate import Coordinate
 from jaxsvm.solvers.lagrangian import Lagrangian
 
@@ -47,7 +46,7 @@ class Stage:
     def inner_steps(self) -> int:
         return 3 if self.capacity else 6 if self.rank is None else 4
 
-    def solver(self, tol: Leaf) -> Certified:
+    def solver(self, tol: Leaf) -> Coordinate | Lagrangian:
         if self.coordinate:
             return Coordinate(tol, float(self.patience))
         return Lagrangian(tol, float(self.patience), self.inner_steps, self.capacity)

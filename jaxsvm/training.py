@@ -143,10 +143,9 @@ class Trainer:
         return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
 
     def _pair_bytes(self, rows: int, kernel: Kernel) -> float:
-        """Return ample memory for a pair of classes: its lanes, rows in float64 and kernel matrix."""
-        stored = (
-            4 * self.X.nnz / self.X.shape[0] if scipy.sparse.issparse(self.X) else self.X.shape[1]
-        )
+        """Return ample memory for the lanes, rows and kernel matrix of a pair of classes."""
+        X = self.X
+        stored = 4 * X.nnz / X.shape[0] if scipy.sparse.issparse(X) else X.shape[1]
         return 1e9 + 16 * rows * stored + 24 * min(rows, 20_000) ** 2 * (kernel.kind != "linear")
 
     def _kernel(self, settings: Settings) -> Kernel:

@@ -84,6 +84,8 @@ class Descent(Optimised):
         updates, optimizer = self._transformation().update(
             gradient, state.optimizer, state.params, value=value, grad=gradient, value_fn=objective
         )
+        # Waiting for the value lets XLA update the weights in place.
+        updates = jax.tree.map(lambda update: jnp.where(jnp.isnan(value), value, update), updates)
         params: Any = optax.apply_updates(state.params, updates)
         return State(params, optimizer, slopes), value / problem.unit
 

@@ -39,7 +39,8 @@ def suits(task: Task, lanes: int) -> bool:
     """Say whether working sets beat one kernel matrix, or are the only way."""
     if not isinstance(task.space, KernelSpace):
         return False
-    quickest = np.inf if not task.placement.on_cpu else 20_000 if lanes > 3 else 1.5 * USUAL_ROWS
+    many = lanes > 3 or task.widths  # a refit stays with the program of its search
+    quickest = np.inf if not task.placement.on_cpu else 20_000 if many else 1.5 * USUAL_ROWS
     whole = _most_rows(task.placement.memory * task.placement.row_shares)
     return len(task.y) > max(min(quickest, whole), FEWEST_ROWS)
 

@@ -180,13 +180,17 @@ def _cycles(
 
 def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
     """Visit the variables that the last cycle kept, of which `order` is a copy."""
-    stride = lax.rem(jnp.int32(STRIDE), last.size)
+    # A long list is scattered in blocks, as neighbouring rows come sooner from memory.
+    block = jnp.where(last.size > 4096, jnp.int32(16), 1)
+    whole = last.size & -block
+    stride = block * lax.rem(jnp.int32(STRIDE), lax.div(whole, block))
 
-    def visit(_: Array, carry: tuple[Cycle, Array, Leaf]) -> tuple[Cycle, Array, Leaf]:
-        cycle, place, unwritten = carry
+    def visit(number: Array, carry: tuple[Cycle, Array, Leaf]) -> tuple[Cycle, Array, Leaf]:
+        cycle, base, unwritten = carry
         variables = put(cycle.variables, *unwritten)  # a pass late, as `put` asks
-        place += jnp.where(place < last.size - stride, stride, stride - last.size)
-        index = at(order, place)
+        within = number & (block - 1)
+        base += (within == 0) * jnp.where(base < whole - stride, stride, stride - whole)
+        index = at(order, jnp.where(number < whole, base + within, number))
         variable, model, slope, gain = _move(
             dual, cycle.model, index, at(variables, index), momentum
         )
@@ -195,11 +199,11 @@ def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
         listed = put(cycle.kept, index, cycle.size)
         count = cycle.size + (moved | (slope < dual.near))
         cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain)
-        return cycle, place, (variable, index)
+        return cycle, base, (variable, index)
 
     first, zero = jnp.int32(0), jnp.zeros_like(momentum)
     start = last._replace(size=first, steepest=zero, gain=zero), first, (last.variables[0], first)
-    cycle, _, unwritten = lax.fori_loop(0, last.size, visit, start)
+    cycle, _, unwritten = lax.fori_loop(first, last.size, visit, start)
     return cycle._replace(variables=put(cycle.variables, *unwritten))
 
 

@@ -100,7 +100,8 @@ def ascend(
     offsets, signs = jax.jvp(problem.violations, (zeros,), (zeros + 1,))
     if len(bias) > 1:  # a rival's score counts +1, and the own class is no variable
         signs = jnp.sign(offsets)
-    spring = 0.1 * lengths.mean() * problem.intercept
+    typical = jnp.mean(lengths**0.25) ** 4  # a few very long rows must not slow all others
+    spring = 0.05 * typical * problem.intercept
     curvature = weight * min(len(bias), 2) * (lengths[None] + spring) + loss.softness + 1e-30
     table = jnp.stack(jnp.broadcast_arrays(offsets, signs, weight, curvature), -1).reshape(-1, 4)
     near = 64 * problem.reach() / len(problem.y)  # too few variables cannot hold the model in place
@@ -162,7 +163,7 @@ def _cycles(
     def again(carry: tuple[Cycle, Array, Array, Array]) -> tuple[Cycle, Array, Array, Array]:
         last, order, streak, left = carry
         order = lax.fori_loop(0, last.size, lambda k, to: put(to, at(last.kept, k), k), order)
-        momentum = streak / (streak + 15)
+        momentum = streak / (streak + 10)
         cycle = _cycle(dual, last, order, momentum)
         shift = dual.spring * cycle.model.imbalance  # taken whole, it would swing with the momentum
         cycle = cycle._replace(

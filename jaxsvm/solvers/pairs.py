@@ -16,6 +16,10 @@ from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 
 
+OVERSHOOT = 1.5
+"""Any factor below 2 still raises the dual, and overshooting shortens its zigzag."""
+
+
 def balanced(problem: Problem, multipliers: Array) -> Array:
     """Remove any net pull on the intercept, by moving as few multipliers as it takes."""
     _, values, lower, upper = _signed(problem, multipliers)
@@ -103,7 +107,7 @@ def _pairs(
         curvature = project_box(sums - 2 * row(i), flat * sums + 1e-30, jnp.inf)
         j = _best(lead * jnp.abs(lead) / curvature, values > lower)
         rise, fall = at(upper, i) - at(values, i), at(values, j) - at(lower, j)
-        size = jnp.clip(at(lead, j) / at(curvature, j), 0, jnp.minimum(rise, fall))
+        size = jnp.clip(OVERSHOOT * at(lead, j) / at(curvature, j), 0, jnp.minimum(rise, fall))
         raised = jnp.where(size < rise, at(values, i) + size, at(upper, i))
         lowered = jnp.where(size < fall, at(values, j) - size, at(lower, j))
         return (values, slopes), (i, j, raised, lowered, size), at(lead, j) * (size > 0), left - 1

@@ -32,7 +32,7 @@ from jaxsvm.task import Task
 
 FEWEST_ROWS = 64
 PATIENCE = 8
-USUAL_ROWS = 4096
+USUAL_ROWS = 2048
 
 
 def suits(task: Task, lanes: int) -> bool:
@@ -40,7 +40,7 @@ def suits(task: Task, lanes: int) -> bool:
     if not isinstance(task.space, KernelSpace):
         return False
     many = lanes > 3 or task.widths  # a refit stays with the program of its search
-    quickest = np.inf if not task.placement.on_cpu else 20_000 if many else 1.5 * USUAL_ROWS
+    quickest = np.inf if not task.placement.on_cpu else 20_000 if many else 3 * USUAL_ROWS
     whole = _most_rows(task.placement.memory * task.placement.row_shares)
     return len(task.y) > max(min(quickest, whole), FEWEST_ROWS)
 
@@ -80,7 +80,7 @@ def _solve(
         order = random.permutation(len(weight))
         multipliers[0, order] = np.cumsum(weight[order]) <= lane.loss.nu * weight.sum()
 
-    largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 4 * USUAL_ROWS, len(weight)))
+    largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 8 * USUAL_ROWS, len(weight)))
     scale = Remainder(NOTHING, dtype.type(1), dtype.type(0))
     counted, scores = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
     result, record, idle = None, np.inf, 0
@@ -119,7 +119,7 @@ def _solve(
         part.weights = task.weights[:, rows]
         guess = replace(found, weights=0, bias=bias, multipliers=frozen.multipliers)
         guess = replace(guess, scores=frozen.scores + bias[:, None])
-        goal = float(np.clip(gap / 20, 0.4 * tol, max(tol, 0.01)))
+        goal = float(np.clip(gap / 200, 0.4 * tol, max(tol, 0.002)))
         easier = replace(lane, solver=replace(lane.solver, tol=goal))
         stages = (one for one in stages_for(part, lane, stage.double) if one.double == stage.double)
         solved = climb(part.run, stages, [easier], [guess], progress.unseen())[0].solution

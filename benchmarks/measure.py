@@ -29,7 +29,7 @@ SHORT = 2.0
 """A call under so many seconds is repeated three times, and the median counts."""
 LONG = 8.0
 """A peer compiles nothing, so a first call over so many seconds stands for the second too.
-So does one of jaxsvm that is three times as long, which counts its compiling against it."""
+So does one of jaxsvm that is eight times as long, which counts its compiling against it."""
 
 
 def measure(request: Record) -> Record:
@@ -105,7 +105,7 @@ def _notes(request: Record) -> Iterator[Record]:
         "start": time.time(),
     }
     cold, describe = _clock(job, limit)
-    warm = cold if sampled or cold > (LONG if peer else 3 * LONG) else _warm(job)
+    warm = cold if sampled or cold > (LONG if peer else 8 * LONG) else _warm(job)
     yield {"end": time.time(), "held_after": _resident(psutil.Process())}
     fitted = describe()
     warm = copies * fitted.figures.pop("warm", warm)

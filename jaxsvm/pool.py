@@ -59,16 +59,7 @@ class Pool:
         fresh, state, clock, device_lanes = np.ones_like(live), None, 0, None
         while live.any():
             if fresh.any():
-                starts = {
-                    slot: queue.guess(slots[slot])
-                    for slot in np.flatnonzero(fresh * certified).tolist()
-                }
-                device_lanes = self._stack(
-                    [lanes[i] if on else _idle(lanes[i]) for i, on in zip(slots, live, strict=True)]
-                )
-                started = self._call(
-                    _start, (device_lanes, self._guesses(starts, len(slots), lanes[0]))
-                )
+                device_lanes, started = self._begin(queue, slots, live, fresh & certified)
                 if fresh.all():
                     state, clock = started, 0
                 else:
@@ -88,26 +79,32 @@ class Pool:
                 progress.add(counts[live].sum() / solver.steps)
 
             fresh = np.zeros_like(live)
-            if len(ended):
-                found = fetch(
-                    state.standing.best
-                    if certified
-                    else self._call(_solution, (device_lanes, state))
-                )
+            if len(ended) and certified:
+                found = fetch(state.standing.best)
+            elif len(ended):
+                found = fetch(self._call(_solution, (device_lanes, state)))
             for slot in ended:
-                index, solution = (
-                    int(slots[slot]),
-                    jax.tree.map(partial(np.take, indices=slot, axis=0), found),
-                )
-                following = queue.finish(
-                    index, Result(solution, np.concatenate(histories.pop(index)))
-                )
+                index = int(slots[slot])
+                solution = jax.tree.map(partial(np.take, indices=slot, axis=0), found)
+                result = Result(solution, np.concatenate(histories.pop(index)))
+                following = queue.finish(index, result)
                 live[slot] = fresh[slot] = following is not None
                 slots[slot] = index if following is None else following
             if certified and len(kept := self._narrowed(live)) < len(slots):
                 slots, live, fresh = slots[kept], live[kept], fresh[kept]
                 device_lanes, state = self.placement.put_lanes(_take((device_lanes, state), kept))
         return [queue.results[index] for index in range(len(lanes))]
+
+    def _begin(
+        self, queue: Queue, slots: np.ndarray, live: np.ndarray, guessed: np.ndarray
+    ) -> tuple[Any, Any]:
+        """Return the lanes in these places and a first state for each, from a guess or blank."""
+        lanes = [queue.lanes[index] for index in slots]
+        stacked = self._stack(
+            [one if on else _idle(one) for one, on in zip(lanes, live, strict=True)]
+        )
+        guesses = {slot: queue.guess(slots[slot]) for slot in np.flatnonzero(guessed).tolist()}
+        return stacked, self._call(_start, (stacked, self._guesses(guesses, len(lanes), lanes[0])))
 
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
         shared = self.problem, self.geometry, *self.placement.put_numbers(numbers)

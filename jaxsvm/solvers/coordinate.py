@@ -4,6 +4,8 @@ A step runs one burst of `cycles` on explicit rows, or of `pairs` on a kernel ma
 multiplier's slope exceeds a threshold. The certificate then says how much lower that must go.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -18,11 +20,22 @@ from jaxsvm.solvers.preconditioners import Geometry
 
 @pytree
 class State:
-    """The multipliers with their model and its scores, and the threshold for the next burst."""
+    """Where the solver stands.
+
+    Attributes:
+        multipliers: The dual point.
+        weights: Its weights on the explicit features.
+        bias: The intercepts.
+        rest: With a kernel, the scores that those features leave out.
+        scores: The whole scores.
+        threshold: The slope at which the next burst ends.
+        standing: How far the solver has come.
+    """
 
     multipliers: Leaf
     weights: Leaf
     bias: Leaf
+    rest: Leaf
     scores: Leaf
     threshold: Leaf
     standing: Standing
@@ -35,49 +48,53 @@ class Coordinate(Certified):
     @jax.default_matmul_precision("highest")
     def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:
         multipliers = problem.loss.project(guess.multipliers) * (problem.weight > 0)[None]
+        threshold = jnp.asarray(0.1 * problem.reach(), multipliers.dtype)
         if problem.remainder is not None:
-            multipliers = pairs.balanced(problem, multipliers)
-        coefficients = problem.net_coefficients(multipliers)
-        weights = problem.features.adjoint(coefficients)
-        scores = problem.scores(weights, guess.bias)
-        if problem.remainder is not None:
-            scores += problem.remainder_scores(coefficients)
-        threshold = problem.reach() * (0.1 if problem.remainder is None else 0.01)
-        threshold = jnp.asarray(threshold, scores.dtype)
-        return State(multipliers, weights, guess.bias, scores, threshold, Standing.before(guess))
+            multipliers, threshold = pairs.balanced(problem, multipliers), threshold / 10
+        model = _model(problem, multipliers, guess.bias)
+        return State(multipliers, *model, threshold, Standing.before(guess))
 
     @jax.default_matmul_precision("highest")
     def step(
         self, problem: Problem, geometry: Geometry, state: State, clock: Array
     ) -> tuple[State, Array]:
-        multipliers, weights, bias, rest = state.multipliers, state.weights, state.bias, None
-        slopes = problem.violations(state.scores) - problem.loss.softness * multipliers
         # `vmap` steps every lane, so one that has finished gets no moves.
-        going, rows = jnp.int32(~self.finished(state, clock)), len(problem.y)
-        if problem.remainder is None:
-            # Longer bursts gather more momentum, so they grow while the gap is slow to fall.
-            usual = (3 * rows + 2000) * going
-            visits = usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6)
-            start = multipliers, weights, bias
-            multipliers, weights, bias, steepest = cycles.ascend(
-                problem, geometry.lengths, start, slopes, state.threshold, jnp.int32(visits)
-            )
-        else:
-            multipliers, shift, steepest = pairs.ascend(
-                problem, multipliers, slopes, state.threshold, 2 * rows * going
-            )
-            coefficients, bias = problem.net_coefficients(multipliers), bias + shift
-            weights, rest = (
-                problem.features.adjoint(coefficients),
-                problem.remainder_scores(coefficients),
-            )
-        found = certify(problem, weights, bias, multipliers, geometry.mean_squares, rest)
-        scores = problem.scores(weights, bias) + (0 if rest is None else rest)
+        state, steepest = _burst(problem, geometry, state, jnp.int32(~self.finished(state, clock)))
+        model = state.weights, state.bias, state.multipliers
+        found = certify(problem, *model, geometry.mean_squares, state.rest)
 
         lower = state.threshold * jnp.clip(0.7 * self.tol / found.gap, 0.1, 0.7)
         lower = lower.clip(min=1e-3 * self.tol * problem.reach())
         threshold = jnp.where(steepest <= state.threshold, lower, state.threshold)
         standing = self.remember(state.standing, found)
-        return State(
-            multipliers, weights, bias, scores, threshold, standing
-        ), standing.best.objective
+        return replace(state, threshold=threshold, standing=standing), standing.best.objective
+
+
+def _burst(problem: Problem, geometry: Geometry, state: State, going: Array) -> tuple[State, Array]:
+    """Return the state after a burst, and the steepest slope that is left."""
+    multipliers, threshold, rows = state.multipliers, state.threshold, len(problem.y)
+    slopes = problem.violations(state.scores) - problem.loss.softness * multipliers
+    if problem.remainder is None:
+        # Longer bursts gather more momentum, so they grow while the gap is slow to fall.
+        usual = (3 * rows + 2000) * going
+        visits = jnp.int32(usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6))
+        start = multipliers, state.weights, state.bias
+        multipliers, weights, bias, steepest = cycles.ascend(
+            problem, geometry.lengths, start, slopes, threshold, visits
+        )
+        model: tuple[Leaf, Leaf, Leaf, Leaf] = weights, bias, None, problem.scores(weights, bias)
+    else:
+        moves = 2 * rows * going
+        multipliers, shift, steepest = pairs.ascend(problem, multipliers, slopes, threshold, moves)
+        model = _model(problem, multipliers, state.bias + shift)
+    return State(multipliers, *model, threshold, state.standing), steepest
+
+
+def _model(problem: Problem, multipliers: Array, bias: Array) -> tuple[Leaf, Leaf, Leaf, Leaf]:
+    """Return the `weights`, `bias`, `rest` and `scores` that follow from the multipliers."""
+    coefficients = problem.net_coefficients(multipliers)
+    weights = problem.features.adjoint(coefficients)
+    if problem.remainder is None:
+        return weights, bias, None, problem.scores(weights, bias)
+    rest = problem.remainder_scores(coefficients)
+    return weights, bias, rest, problem.scores(weights, bias) + rest

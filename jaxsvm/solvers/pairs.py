@@ -15,7 +15,6 @@ from jaxsvm.loops import at, folded, lane_by_lane, put
 from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 
-
 OVERSHOOT = 1.5
 """Any factor below 2 still raises the dual, and overshooting shortens its zigzag."""
 

@@ -61,7 +61,7 @@ class Tiles:
     ) -> list[tuple[Any, Array]]:
         """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
         blocks = []
-        for part, chosen, count in self._cuts(Z, rows, finer=4):  # short tiles waste less padding
+        for part, chosen, count in self._cuts(Z, rows, finer=8):  # short tiles waste less padding
             padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
             padded[:, :count] = coefficients[:, part]
             block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)
@@ -97,8 +97,8 @@ class Tiles:
 
     def _longest(self, X: Matrix) -> int:
         if self.offset is None and self.kernel.kind != "precomputed":
-            return 1024
-        longest = 1024 if jax.default_backend() == "cpu" else 8192
+            return 2048
+        longest = 2048 if jax.default_backend() == "cpu" else 8192
         if callable(self.kernel.kind):  # a function may hold a whole row for each pair
             longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
         return 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))

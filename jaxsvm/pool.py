@@ -5,6 +5,7 @@ starts from the nearest solution so far. So memory does not grow with the grid, 
 all of it, and Ctrl-C and the progress bar get their turn.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,9 @@ from jaxsvm.solvers.preconditioners import Geometry
 
 CHEAPER_THAN_COMPILING = 4e9
 """The operations in a step below which a better pool width does not repay its compile."""
+_FACTORISING = threading.Lock()
+"""JAX splits a batch of factorisations over XLA's threads, and waits in one of them. Several such
+programs at once can leave no thread to do the work."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Pool:
         width: How many lanes run at once.
         work: Roughly the floating-point operations in one step of one lane.
         quick: Whether the work is too slight to repay a careful compile.
+        factorises: Whether a step factorises a batch of matrices large enough to be split.
     """
 
     problem: Problem
@@ -48,6 +53,7 @@ class Pool:
     width: int
     work: float
     quick: bool
+    factorises: bool
 
     def run(self, lanes: Sequence[Lane], guesses: Guesses, progress: Progress) -> list[Result]:
         """Solve the lanes. Neighbours in the list should be alike."""
@@ -109,7 +115,10 @@ class Pool:
     def _call(self, function: Any, lanes: Any, *numbers: Any) -> Any:
         shared = self.problem, self.geometry, *self.placement.put_numbers(numbers)
         compiled = self.placement.over_lanes(function, quick=self.quick)
-        return compiled(shared, lanes)
+        if not self.factorises:
+            return compiled(shared, lanes)
+        with _FACTORISING:
+            return jax.block_until_ready(compiled(shared, lanes))
 
     def _round_length(self, width: int, contended: bool) -> int:
         """Rounds last some tenths of a second, or far less while lanes wait for a place."""

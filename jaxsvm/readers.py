@@ -271,7 +271,7 @@ def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
         if isinstance(cell, str) and is_number(cell.replace(",", ".")) and "," in cell:
             cause += ". For a decimal comma give --decimal , and write no thousands separators"
         elif bad.all() and isinstance(cell, str):
-            cause += ". If it is no feature, leave it out with --ignore"
+            cause += ". Name it with --target if it holds the labels, or else with --ignore"
         raise ValueError(f"line {line}: column {name!r} {cause}")
     return values
 

@@ -86,7 +86,9 @@ class Task:
                 real_rows=placement.put(np.int32(np.flatnonzero(space.real))) if drawn else None,
             )
             quick = width * work < 1e8 and not stage.coordinate
-            pool = Pool(problem, geometry, placement, width, work, quick)
+            # Newton's method factorises, and so does the certificate of a multiclass loss.
+            large = bool(stage.capacity) or width * lane.loss.shape[0] ** 3 > 5e4
+            pool = Pool(problem, geometry, placement, width, work, quick, large and width > 1)
 
         def serve(share: list[int]) -> dict[int, Result]:
             with self.scope(stage):

@@ -16,6 +16,7 @@ from oracle import assert_proven
 from jaxsvm import attempts, fit, grid_search, loops
 from jaxsvm.lanes import Lane, deal
 from jaxsvm.margins import Binary
+from jaxsvm.placement import Placement
 from jaxsvm.progress import Progress
 from jaxsvm.threads import side_by_side
 
@@ -126,3 +127,21 @@ def test_lanes_loop_at_their_own_pace_and_may_leave_an_argument_unread():
 
     run = jax.jit(jax.vmap(halve, (None, None, 0)))
     assert_allclose(run(jnp.ones(1), jnp.ones(3), jnp.arange(3))[1][:, 0], [1, 0.5, 0.25])
+
+
+def test_pairs_of_classes_take_turns_to_factorise(monkeypatch, batched, three):
+    running, most, over_lanes = [], [], Placement.over_lanes
+
+    def watched(self, function, quick):
+        def call(*arguments):
+            running.append(function)
+            most.append(len(running))
+            result = jax.block_until_ready(over_lanes(self, function, quick)(*arguments))
+            running.pop()
+            return result
+
+        return call
+
+    monkeypatch.setattr(Placement, "over_lanes", watched)
+    grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, multiclass="ovo")
+    assert max(most) == 1

@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX sees through: numbers are leaves, only structure is static."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -23,8 +24,24 @@ def static(**kwargs: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Make a class a frozen dataclass and register it with JAX."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    """Make a class a frozen dataclass and register it with JAX.
+
+    `jax.tree_util.register_dataclass` will not do: it makes two classes with like fields the same
+    structure, and `jit` then now and again runs the program of one loss for another.
+    """
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+
+    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+        values = vars(node)
+        return [values[name] for name in traced], tuple(values[name] for name in fixed)
+
+    def unflatten(structure: tuple[Any, ...], children: Iterable[Any]) -> T:
+        return cls(**dict(zip(fixed + traced, (*structure, *children), strict=True)))
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    return cls
 
 
 def select(condition: Leaf, if_true: T, if_false: T) -> T:

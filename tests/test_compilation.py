@@ -1,5 +1,6 @@
 """What compiles, what an import does, and what Ctrl-C stops."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import optax
 import pytest
 
 from jaxsvm import Descent, fit, grid_search
+from jaxsvm.margins import Binary, CrammerSinger, OneClass, Regression, WestonWatkins
 
 
 def test_the_counter_sees_a_compile(compiles):
@@ -44,6 +46,17 @@ def test_new_values_in_a_grid_compile_nothing(two, compiles, key, keywords):
     compiles.clear()
     grid_search(*two, {key: [0.02, 0.05]}, cv=3, **keywords)
     assert not compiles
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (WestonWatkins(1.0, False, 1.0, 3), CrammerSinger(1.0, False, 1.0, 3)),
+        *itertools.combinations([K(1.0, False, 1.0) for K in (Binary, Regression, OneClass)], 2),
+    ],
+)
+def test_losses_with_like_fields_cannot_share_a_program(one, other):
+    assert jax.tree.structure(one) != jax.tree.structure(other)
 
 
 def test_a_fit_leaves_the_settings_of_jax_alone(two):

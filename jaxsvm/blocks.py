@@ -75,7 +75,8 @@ def gather(
 
 def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
     """Return a point amid some rows: the mean of an even sample, in float32 where that is exact."""
-    sample = as_floats(X[rows[:: max(1, len(rows) // 512)]])
+    count = np.clip(BLOCK_ENTRIES // X.shape[1], 64, 512)
+    sample = as_floats(X[rows[:: max(1, len(rows) // count)]])
     mean = sample[0] + (sample - sample[0]).mean(axis=0)  # exact for a constant column
     return mean.astype(np.float32).astype(np.float64) if X.dtype.itemsize <= 4 else mean
 

@@ -74,19 +74,19 @@ class Trained:
     def model(self, data: Data, X: Matrix) -> Model:
         """Put the parts together, in the user's own coordinates and row numbers."""
         settings, solutions = self.settings, [one.solution for one in self.results]
-        parts = [(part.space, part.result.solution) for part in self.parts]
+        spaces = [part.space for part in self.parts]
         used = [np.flatnonzero(one.coefficients.any(axis=0)) for one in solutions]
-        numbers = [part.space.rows[rows] for part, rows in zip(self.parts, used, strict=True)]
+        numbers = [space.rows[rows] for space, rows in zip(spaces, used, strict=True)]
         support, outputs = np.unique(np.concatenate(numbers)), len(solutions[0].bias)
-        dual_coef = np.zeros((len(support), len(parts), outputs))
+        dual_coef = np.zeros((len(support), len(spaces), outputs))
         for part, (one, rows) in enumerate(zip(solutions, used, strict=True)):
             dual_coef[np.searchsorted(support, numbers[part]), part] = one.coefficients[:, rows].T
 
         linear = settings.kernel == "linear"
-        weights, biases = zip(
-            *(space.linear_model(one) if linear else (None, one.bias) for space, one in parts),
-            strict=True,
-        )
+        weights, biases = None, tuple(one.bias for one in solutions)
+        if linear:
+            blocks, biases = zip(*map(Space.linear_model, spaces, solutions), strict=True)
+            weights = np.concatenate(blocks).T
         bias = np.concatenate(biases, dtype=np.float64) + self.level
         if outputs > 1 and not settings.solver:
             bias -= bias.mean()  # only differences between the classes' scores matter
@@ -94,7 +94,7 @@ class Trained:
         longest = max(map(len, histories))
         column = (..., 0) if len(bias) == 1 else (..., slice(None))
         return Model(
-            weights=np.concatenate(weights).T[column] if linear else None,
+            weights=None if weights is None else weights[column],
             bias=bias[column],
             support=support,
             dual_coef=dual_coef.reshape(len(support), len(bias))[column],

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsvm.programs import compiled
 from jaxsvm.spaces import KernelSpace
 
 SLAB = 256
 COSTLY_WIDTH = 200
 
-_multiply = jax.jit(lambda a, b: jnp.matmul(a, b, precision="highest"))
+_multiply = compiled(lambda a, b: jnp.matmul(a, b, precision="highest"))
 
 
 class Columns:

@@ -5,7 +5,6 @@ the long axis last, `vmap` turns every product into one fast matrix product.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsvm.loops import at, folded, put
+from jaxsvm.programs import compiled
 from jaxsvm.pytrees import Leaf, pytree
 
 
@@ -122,9 +122,9 @@ class Remainder:
     share: Leaf = None
 
 
-@partial(jax.jit, static_argnames="rank")
+@compiled
 @jax.default_matmul_precision("highest")
-def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
+def split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
     This is the Nyström approximation after one power step.
@@ -132,12 +132,10 @@ def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
+    unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
     if not rank:
         assert isinstance(source, Table)
-        sample, unit = (
-            source.matrix[:: max(1, rows // 64)],
-            diagonal.max().clip(min=jnp.finfo(dtype).tiny),
-        )
+        sample = source.matrix[:: max(1, rows // 64)]
         typical = unit * jnp.sqrt(jnp.mean((sample / unit) ** 2))
         return Dense(jnp.zeros((rows, 0), dtype)), Remainder(source, diagonal.max(), typical)
     probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
@@ -148,7 +146,6 @@ def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     left_over = diagonal - jnp.sum(basis**2, axis=1)
     indefinite = jnp.minimum(values[0] / values[-1], left_over.min() / diagonal.max()) < -1e-3
     largest = jnp.where(indefinite, jnp.nan, diagonal.max())
-    unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
     typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
     relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
     ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)

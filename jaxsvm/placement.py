@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsvm.blocks import CORES
 from jaxsvm.hosts import exchange
+from jaxsvm.programs import compiled
 
 AXIS = "devices"
 SMALL_BYTES = 2**20
@@ -190,7 +191,7 @@ def _over_lanes(
     options: dict[str, Any] = {"xla_backend_optimization_level": 1} if cpu and quick else {}
     if cpu and jax.__version_info__ < (0, 11):  # half the compile time; later versions lack it
         options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(mapped, compiler_options=options)
+    return compiled(mapped, **options)
 
 
 def _local(devices: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,6 @@ starts from the nearest solution so far. So memory does not grow with the grid, 
 all of it, and Ctrl-C and the progress bar get their turn.
 """
 
-import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,17 +19,16 @@ from jaxsvm.hosts import fetch
 from jaxsvm.lanes import Guesses, Lane, Queue, Result
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Problem, Solution
+from jaxsvm.programs import compiled
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import select
 from jaxsvm.solvers.base import LONGEST_ROUND, advance, blank
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.preconditioners import Geometry
+from jaxsvm.threads import FACTORISING
 
 CHEAPER_THAN_COMPILING = 4e9
 """The operations in a step below which a better pool width does not repay its compile."""
-_FACTORISING = threading.Lock()
-"""JAX splits a batch of factorisations over XLA's threads, and waits in one of them. Several such
-programs at once can leave no thread to do the work."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class Pool:
         compiled = self.placement.over_lanes(function, quick=self.quick)
         if not self.factorises:
             return compiled(shared, lanes)
-        with _FACTORISING:
+        with FACTORISING:
             return jax.block_until_ready(compiled(shared, lanes))
 
     def _round_length(self, width: int, contended: bool) -> int:
@@ -184,6 +182,6 @@ def _solution(shared: tuple[Problem, Geometry], lanes: tuple[Lane, Any]) -> Solu
     return lane.solver.solution(lane.problem(problem), geometry, state)
 
 
-@jax.jit
+@compiled
 def _take(tree: Any, kept: Array) -> Any:
     return jax.tree.map(lambda leaf: leaf[kept], tree)

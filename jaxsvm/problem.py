@@ -124,11 +124,16 @@ class Problem:
     def violations(self, scores: Array) -> Array:
         return self.loss.violations(scores, self.y)
 
+    def at_zero(self) -> tuple[Array, Array]:
+        """Return the violations at zero scores, and their slopes as all scores rise."""
+        zeros = jnp.zeros((self.loss.shape[0], len(self.y)), self.y.dtype)
+        return jax.jvp(self.violations, (zeros,), (zeros + 1,))
+
     def reach(self) -> Leaf:
         """Return the size of the violations before any training."""
         if self.loss.margin is not None:
             return self.loss.margin
-        return jnp.abs(self.violations(jnp.zeros_like(self.y)[None])).mean()
+        return jnp.abs(self.at_zero()[0]).mean()
 
     def tilt(self) -> Leaf:
         """Return the objective's slope in the intercept, besides that of the rows' losses."""

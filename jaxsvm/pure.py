@@ -176,7 +176,7 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
     )
     if isinstance(source, Table):
         stages = kernel_stages(rows, outputs, True, False, newton=True)
-        features, remainder = split(lax.stop_gradient(source), stages[0].rank)
+        features, remainder = split(lax.stop_gradient(source), rank=stages[0].rank)
         shared = {"features": features, "remainder": replace(remainder, source=source)}
     else:
         stages = linear_stages(rows, source.shape[1], outputs, lasso, False, newton=True)
@@ -185,9 +185,9 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
 
     geometry = survey(
         lax.stop_gradient(shared["features"]),
-        problems.intercept,
-        stage.rotate,
         lax.stop_gradient(shared.get("remainder")),
+        intercept=problems.intercept,
+        rotate=stage.rotate,
     )
 
     def one(problem: Problem) -> Solution:

@@ -25,6 +25,7 @@ from jaxsvm.hosts import Spread, fetch
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Solution
+from jaxsvm.programs import compiled
 from jaxsvm.solvers.preconditioners import Geometry, survey
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.sparse_rows import RUN, Sparse
@@ -91,22 +92,21 @@ class Space:
             self._held = None
             features, remainder = self._source(stage.dtype, placement), None
             if stage.rank is not None:
-                features, remainder = split(features, stage.rank)
-            geometry = (
-                survey(features, intercept, stage.rotate, remainder) if stage.patience else None
-            )
-            if (
-                geometry and not self.dual
-            ):  # the user's own rows are not centred, and round in float64
-                blur = np.zeros(self.width, stage.dtype)
-                blur[: len(self.offset)] = (
-                    2 * self.offset * np.finfo(float).eps / np.finfo(stage.dtype).eps
-                )
-                geometry = replace(
-                    geometry, mean_squares=placement.put(fetch(geometry.mean_squares) + blur**2)
-                )
+                features, remainder = split(features, rank=stage.rank)
+            geometry = None
+            if stage.patience:
+                geometry = survey(features, remainder, intercept=intercept, rotate=stage.rotate)
+                geometry = self._blurred(geometry, stage.dtype, placement)
             self._held = key, (features, remainder, geometry)
         return self._held[1]
+
+    def _blurred(self, geometry: Geometry, dtype: np.dtype, placement: Placement) -> Geometry:
+        """Allow for the user's own rows, which are not centred and round in float64."""
+        if self.dual or not self.offset.any():
+            return geometry
+        blur = np.zeros(self.width, dtype)
+        blur[: len(self.offset)] = 2 * self.offset * np.finfo(float).eps / np.finfo(dtype).eps
+        return replace(geometry, mean_squares=placement.put(fetch(geometry.mean_squares) + blur**2))
 
     def explicit(self, solution: Solution) -> bool:
         """Say whether a solution's weights are the model, or else its coefficients."""
@@ -156,8 +156,8 @@ class Space:
 
     def _source(self, dtype: np.dtype, placement: Placement) -> Any:
         if self.sparse:
-            X = self.X[self.rows].astype(dtype)
-            both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
+            X = self.X[self.rows].astype(dtype, copy=False)
+            both = _bcsr(_in_runs(X)), _bcsr(scipy.sparse.csr_array(X.T))
             longest = int(np.diff(X.indptr).max()) + RUN
             return placement.put(Sparse(*both, longest, placement.on_cpu))
         if isinstance(self.X, Spread):
@@ -243,15 +243,18 @@ class KernelSpace(Space):
         return Table(_values(self.kernel, self._table))
 
 
-_values = jax.jit(Kernel.values)
+_values = compiled(Kernel.values)
 
 
-def _bcsr(X: Matrix, run: int) -> sparse.BCSR:
-    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries."""
-    padding = -np.diff(X.indptr) % run
-    padding[0] += run * (not X.nnz)  # a loop cannot slice an empty array
-    ends = np.repeat(X.indptr[1:], padding)
-    data, columns = np.insert(X.data, ends, 0), np.insert(X.indices.astype(np.int32), ends, 0)
-    starts = X.indptr + np.r_[0, np.cumsum(padding)]
-    parts: Any = data, columns, starts.astype(np.int32)
+def _in_runs(X: Matrix) -> Matrix:
+    """Pad each row of a CSR matrix with stored zeros, to a multiple of `RUN` entries."""
+    padding = -np.diff(X.indptr) % RUN
+    padding[0] += RUN * (not X.nnz)  # a loop cannot slice an empty array
+    ends, starts = np.repeat(X.indptr[1:], padding), X.indptr + np.r_[0, np.cumsum(padding)]
+    parts = np.insert(X.data, ends, 0), np.insert(X.indices, ends, 0), starts.astype(np.int32)
+    return scipy.sparse.csr_array(parts, shape=X.shape)
+
+
+def _bcsr(X: Matrix) -> sparse.BCSR:
+    parts: Any = X.data, np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int32)
     return sparse.BCSR(parts, shape=X.shape)

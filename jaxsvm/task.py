@@ -48,7 +48,8 @@ class Task:
     def scope(self, stage: Stage) -> Iterator[Placement]:
         """Enter a stage's precision, on devices that have it."""
         placement = self.placement.with_precision(stage.double)
-        small = max(stage.rank or min(self.space.width, len(self.y)), stage.capacity / 4) <= 1024
+        size = max(stage.rank or min(self.space.width, len(self.y)), stage.capacity / 4)
+        small = size <= 1024 and stage.rank != 0
         with (
             jax.enable_x64(stage.double),
             jax.default_device(placement.local_device),
@@ -90,12 +91,11 @@ class Task:
             large = bool(stage.capacity) or width * lane.loss.shape[0] ** 3 > 5e4
             pool = Pool(problem, geometry, placement, width, work, quick, large and width > 1)
 
-        def serve(share: list[int]) -> dict[int, Result]:
-            with self.scope(stage):
+            def serve(share: list[int]) -> dict[int, Result]:
                 results = pool.run([lanes[i] for i in share], [guesses[i] for i in share], progress)
-            return dict(zip(share, results, strict=True))
+                return dict(zip(share, results, strict=True))
 
-        results = ChainMap(*side_by_side(serve, shares, len(shares), progress))
+            results = ChainMap(*side_by_side(serve, shares, len(shares), progress))
         return [results[index] for index in range(len(lanes))]
 
     def cost(self, stage: Stage, lane: Lane) -> tuple[float, float, float]:

@@ -15,6 +15,10 @@ from jaxsvm.progress import Progress, Stopped
 
 T = TypeVar("T")
 
+FACTORISING = threading.Lock()
+"""JAX splits a batch of factorisations over XLA's threads, and waits in one of them. Several such
+programs at once can leave no thread to do the work."""
+
 
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()

@@ -16,6 +16,7 @@ from jax import Array
 from jaxsvm.blocks import Matrix, as_floats, gather
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
+from jaxsvm.programs import compiled
 
 TILE_BYTES = 2**26
 
@@ -128,7 +129,7 @@ class Tiles:
         return tuple(part.astype(self.dtype) for part in parts)
 
 
-@jax.jit
+@compiled
 def _table(kernel: Kernel, *parts: Any) -> Array:
     if len(parts) == 1:
         return parts[0]
@@ -138,12 +139,12 @@ def _table(kernel: Kernel, *parts: Any) -> Array:
     return kernel.table(A, B, (squares_a, squares_b))
 
 
-@jax.jit
+@compiled
 def _values(kernel: Kernel, *parts: Any) -> Array:
     return kernel.values(_table(kernel, *parts))
 
 
-@jax.jit
+@compiled
 def _accumulate(total: Array, kernel: Kernel, coefficients: Array, *parts: Array) -> Array:
     return total + jnp.matmul(coefficients, _values(kernel, *parts), precision="highest")
 

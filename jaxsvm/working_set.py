@@ -23,6 +23,7 @@ from jaxsvm.intercepts import better_intercept
 from jaxsvm.lanes import Guesses, Lane, Queue, Result
 from jaxsvm.margins import OneClass
 from jaxsvm.problem import Frozen, Problem, Solution
+from jaxsvm.programs import compiled
 from jaxsvm.progress import Progress
 from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.base import blank
@@ -137,13 +138,13 @@ def _most_rows(memory: float) -> int:
     return int((memory / 24) ** 0.5)
 
 
-@jax.jit
+@compiled
 def _feasible(problem: Problem, multipliers: Array) -> tuple[Array, Array]:
     multipliers = problem.loss.project(multipliers)
     return multipliers, problem.coefficients(multipliers)
 
 
-@jax.jit
+@compiled
 def _assess(problem: Problem, bias: Array, multipliers: Array, rest: Array) -> Any:
     """Certify the multipliers, and say how much each row wants to move and whether it is free."""
     loss, none = problem.loss, jnp.zeros((len(bias), 0), bias.dtype)

@@ -1,18 +1,20 @@
 """What compiles, what an import does, and what Ctrl-C stops."""
 
+import gc
 import itertools
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+from functools import lru_cache
 
 import jax
 import numpy as np
 import optax
 import pytest
 
-from jaxsvm import Descent, fit, grid_search
+from jaxsvm import Descent, fit, grid_search, programs
 from jaxsvm.margins import Binary, CrammerSinger, OneClass, Regression, WestonWatkins
 
 
@@ -57,6 +59,18 @@ def test_new_values_in_a_grid_compile_nothing(two, compiles, key, keywords):
 )
 def test_losses_with_like_fields_cannot_share_a_program(one, other):
     assert jax.tree.structure(one) != jax.tree.structure(other)
+
+
+def test_old_programs_are_freed(monkeypatch):
+    monkeypatch.setattr(programs, "_program", lru_cache(4)(programs._program.__wrapped__))
+    total, backend = programs.compiled(lambda x: x.sum()), jax.devices()[0].client
+
+    def alive_after(sizes):
+        assert [total(np.ones(size)) for size in sizes] == list(sizes)
+        gc.collect()
+        return len(backend.live_executables())
+
+    assert alive_after(range(1, 3)) < alive_after(range(3, 9)) == alive_after(range(9, 20))
 
 
 def test_a_fit_leaves_the_settings_of_jax_alone(two):

@@ -96,8 +96,7 @@ def ascend(
         The three parts of `start` afterwards, and the steepest slope of the last cycle.
     """
     (multipliers, weights, bias), loss, weight = start, problem.loss, problem.weight[None]
-    zeros = jnp.zeros((len(bias), len(problem.y)), bias.dtype)
-    offsets, signs = jax.jvp(problem.violations, (zeros,), (zeros + 1,))
+    offsets, signs = problem.at_zero()
     if len(bias) > 1:  # a rival's score counts +1, and the own class is no variable
         signs = jnp.sign(offsets)
     typical = jnp.mean(lengths**0.25) ** 4  # a few very long rows must not slow all others

@@ -7,7 +7,6 @@ other falls.
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -64,8 +63,7 @@ def ascend(
 
 def _signed(problem: Problem, multipliers: Array) -> tuple[Array, ...]:
     """Return the variables' signs, values, and lower and upper bounds."""
-    zeros, weight = jnp.zeros_like(problem.y)[None], problem.weight[None]
-    signs = -jax.jvp(problem.violations, (zeros,), (zeros + 1,))[1]
+    signs, weight = -problem.at_zero()[1], problem.weight[None]
     bound = jnp.where(weight > 0, signs * weight * problem.loss.upper, 0)
     parts = signs, signs * weight * multipliers, jnp.minimum(bound, 0), jnp.maximum(bound, 0)
     return tuple(part.ravel() for part in parts)

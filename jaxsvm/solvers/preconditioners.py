@@ -6,7 +6,6 @@ loss in its scores. Parameters have shape (outputs, features + 1), with the inte
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jax import Array
 
 from jaxsvm.features import Remainder, Rows
 from jaxsvm.problem import Problem
+from jaxsvm.programs import compiled
 from jaxsvm.pytrees import Leaf, pytree
 
 Preconditioner = Callable[[Array], Array]
@@ -38,9 +38,11 @@ class Geometry:
     lengths: Leaf = None
 
 
-@partial(jax.jit, static_argnames=("intercept", "rotate"))
+@compiled
 @jax.default_matmul_precision("highest")
-def survey(features: Rows, intercept: bool, rotate: bool, remainder: Remainder | None) -> Geometry:
+def survey(
+    features: Rows, remainder: Remainder | None, *, intercept: bool, rotate: bool
+) -> Geometry:
     """Measure the rows. Principal axes come from an even sample of them."""
     rows, width = features.shape
     mean_squares = features.squares(axis=0) / rows

@@ -27,7 +27,6 @@ class Stage:
         patience: How many steps may pass without halving the gap.
         coordinate: Whether coordinate ascent runs, in place of the augmented Lagrangian method.
         largest_C: Lanes with a larger C wait for the next stage.
-
     """
 
     double: bool

@@ -8,32 +8,32 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-import jaxsvm
-from jaxsvm.placement import Placement
+import jaxsvm.programs
 
 jax.config.update("jax_num_cpu_devices", 4)
 programs = {}
-over_lanes = Placement.over_lanes
+make = jaxsvm.programs._program
 
 
-def recording(self, function, quick):
-    compiled = over_lanes(self, function, quick)
+def recording(function, structure, *rest):
+    program = make(function, structure, *rest)
 
-    def call(*arguments):
+    def call(*leaves):
         if function.__name__ == "_advance" and name not in programs:
-            text = compiled.lower(*arguments).compile().as_text()
+            text = program.lower(*leaves).compile().as_text()
             pattern = r"= (.*?) (all-gather|all-reduce|all-to-all|collective-permute)[-\w]*\("
+            matrix = structure.unflatten(leaves)[0][0].features.matrix
             programs[name] = {
-                "devices": len(self.devices),
+                "devices": len(matrix.devices()),
                 "exchanges": re.findall(pattern, text),
-                "shard": arguments[0][0].features.matrix.addressable_shards[0].data.shape,
+                "shard": matrix.addressable_shards[0].data.shape,
             }
-        return compiled(*arguments)
+        return program(*leaves)
 
     return call
 
 
-Placement.over_lanes = recording
+jaxsvm.programs._program = recording
 results = {}
 for name in cases.CASES:
     results[name] = cases.run(name, devices=jax.devices() if "fit" in name else None)

@@ -20,6 +20,9 @@ from jaxsvm.pytrees import Leaf, pytree
 
 STRIDE = 2_147_483_579
 """A prime. Striding through a shorter list by it visits every entry, in a scattered order."""
+SETTLED = 0.03
+"""The share of the threshold below which a moving variable sits out the rest of a burst. The few
+that still have far to go, such as like rows with unlike labels, then get all the visits."""
 
 
 @pytree
@@ -60,8 +63,8 @@ class Cycle(NamedTuple):
     Attributes:
         variables: Each multiplier beside its last move.
         model: Their model.
-        kept: The numbers of the variables that moved or nearly did, in its first `size` places.
-        size: How many did.
+        kept: The numbers of the variables still worth a visit, in its first `size` places.
+        size: How many there are.
         steepest: The steepest slope that caused a move.
         gain: How much the dual has risen.
     """
@@ -163,7 +166,7 @@ def _cycles(
         last, order, streak, left = carry
         order = lax.fori_loop(0, last.size, lambda k, to: put(to, at(last.kept, k), k), order)
         momentum = streak / (streak + 10)
-        cycle = _cycle(dual, last, order, momentum)
+        cycle = _cycle(dual, last, order, momentum, SETTLED * threshold)
         shift = dual.spring * cycle.model.imbalance  # taken whole, it would swing with the momentum
         cycle = cycle._replace(
             model=cycle.model._replace(bias=cycle.model.bias + (1 - momentum) * shift),
@@ -178,7 +181,7 @@ def _cycles(
     return last.variables, last.model.weights, last.model.bias, last.steepest
 
 
-def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
+def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array, settled: Array) -> Cycle:
     """Visit the variables that the last cycle kept, of which `order` is a copy."""
     # A long list is scattered in blocks, as neighbouring rows come sooner from memory.
     block = jnp.where(last.size > 4096, jnp.int32(16), 1)
@@ -191,13 +194,13 @@ def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
         within = number & (block - 1)
         base += (within == 0) * jnp.where(base < whole - stride, stride, stride - whole)
         index = at(order, jnp.where(number < whole, base + within, number))
-        variable, model, slope, gain = _move(
+        variable, model, slope, unrest, gain = _move(
             dual, cycle.model, index, at(variables, index), momentum
         )
         moved = variable[1] != 0
         steepest = jnp.where(moved & (slope > cycle.steepest), slope, cycle.steepest)
         listed = put(cycle.kept, index, cycle.size)
-        count = cycle.size + (moved | (slope < dual.near))
+        count = cycle.size + jnp.where(moved, unrest > settled, slope < dual.near)
         cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain)
         return cycle, base, (variable, index)
 
@@ -209,8 +212,12 @@ def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array) -> Cycle:
 
 def _move(
     dual: Dual, model: Model, index: Array, variable: Array, momentum: Array
-) -> tuple[Array, Model, Array, Array]:
-    """Move one variable. Return it with its model, the size of its slope, and the dual's gain."""
+) -> tuple[Array, Model, Array, Array, Array]:
+    """Move one variable.
+
+    Returns:
+        It and its model, the size of its slope without and with its move, and the dual's gain.
+    """
     (old, last), (offset, side, weight, curvature) = variable, at(dual.table, index)
     rows = jnp.int32(len(dual.y))
     row = index if len(dual.table) == len(dual.y) else lax.rem(index, rows)
@@ -237,4 +244,10 @@ def _move(
 
     model = lax.cond(move != 0, follow, lambda model: model, model)
     gain = weight * move * (slope - curvature * move / 2)
-    return jnp.stack([new, move]), model, jnp.abs(slope), gain
+    return (
+        jnp.stack([new, move]),
+        model,
+        jnp.abs(slope),
+        jnp.abs(slope) + curvature * jnp.abs(move),
+        gain,
+    )

@@ -76,7 +76,7 @@ def _burst(problem: Problem, geometry: Geometry, state: State, going: Array) -> 
     slopes = problem.violations(state.scores) - problem.loss.softness * multipliers
     if problem.remainder is None:
         # Longer bursts gather more momentum, so they grow while the gap is slow to fall.
-        usual = (3 * rows + 2000) * going
+        usual = (multipliers.size + 2 * rows + 2000) * going
         visits = jnp.int32(usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6))
         start = multipliers, state.weights, state.bias
         multipliers, weights, bias, steepest = cycles.ascend(

@@ -87,7 +87,8 @@ class Space:
 
     def layout(self, stage: Stage, intercept: bool, placement: Placement) -> Layout:
         """Return the features, remainder and geometry for a stage. The last one is kept."""
-        key = stage.double, stage.rank, stage.rotate, placement
+        cycles = stage.coordinate and stage.rank is None
+        key = stage.double, stage.rank, stage.rotate, cycles, placement
         if self._held is None or self._held[0] != key:
             self._held = None
             features, remainder = self._source(stage.dtype, placement), None
@@ -95,7 +96,9 @@ class Space:
                 features, remainder = split(features, rank=stage.rank)
             geometry = None
             if stage.patience:
-                geometry = survey(features, remainder, intercept=intercept, rotate=stage.rotate)
+                geometry = survey(
+                    features, remainder, intercept=intercept, rotate=stage.rotate, cycles=cycles
+                )
                 geometry = self._blurred(geometry, stage.dtype, placement)
             self._held = key, (features, remainder, geometry)
         return self._held[1]

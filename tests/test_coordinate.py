@@ -71,6 +71,18 @@ def test_sparse_rows_of_any_length(alone, keywords):
     assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
 
 
+@pytest.mark.parametrize(
+    ("classes", "rank", "keywords"),
+    [(2, 256, {}), (2, 5, {"C": 10}), (2, 256, {"fit_intercept": False}), (3, 256, {})],
+)
+def test_wide_rows_that_vary_most_in_a_few_directions(alone, classes, rank, keywords):
+    rng = np.random.default_rng(0)
+    y = np.arange(320) % classes
+    hidden = rng.normal(size=(320, rank)) + np.eye(classes, rank)[y]
+    X = (hidden / np.arange(1, rank + 1)) @ np.linalg.qr(rng.normal(size=(256, rank)))[0].T
+    assert_proven(fit(X, y, **keywords), X, y, **keywords)
+
+
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_search_in_threads_repeats_itself_exactly(three, kernel):
     first, second = (

@@ -51,7 +51,10 @@ class Coordinate(Certified):
         threshold = jnp.asarray(0.1 * problem.reach(), multipliers.dtype)
         if problem.remainder is not None:
             multipliers, threshold = pairs.balanced(problem, multipliers), threshold / 10
-        model = _model(problem, multipliers, guess.bias)
+        weights = _weights(problem, multipliers)
+        if geometry.leading is not None:
+            weights = geometry.leading.towards(weights, guess.weights)
+        model = _model(problem, multipliers, weights, guess.bias)
         return State(multipliers, *model, threshold, Standing.before(guess))
 
     @jax.default_matmul_precision("highest")
@@ -80,21 +83,25 @@ def _burst(problem: Problem, geometry: Geometry, state: State, going: Array) -> 
         visits = jnp.int32(usual + jnp.minimum(usual * (2**state.standing.idle - 1), 4e6))
         start = multipliers, state.weights, state.bias
         multipliers, weights, bias, steepest = cycles.ascend(
-            problem, geometry.lengths, start, slopes, threshold, visits
+            problem, geometry, start, slopes, threshold, visits
         )
-        model: tuple[Leaf, Leaf, Leaf, Leaf] = weights, bias, None, problem.scores(weights, bias)
     else:
         moves = 2 * rows * going
         multipliers, shift, steepest = pairs.ascend(problem, multipliers, slopes, threshold, moves)
-        model = _model(problem, multipliers, state.bias + shift)
+        weights, bias = _weights(problem, multipliers), state.bias + shift
+    model = _model(problem, multipliers, weights, bias)
     return State(multipliers, *model, threshold, state.standing), steepest
 
 
-def _model(problem: Problem, multipliers: Array, bias: Array) -> tuple[Leaf, Leaf, Leaf, Leaf]:
-    """Return the `weights`, `bias`, `rest` and `scores` that follow from the multipliers."""
-    coefficients = problem.net_coefficients(multipliers)
-    weights = problem.features.adjoint(coefficients)
+def _weights(problem: Problem, multipliers: Array) -> Array:
+    return problem.features.adjoint(problem.net_coefficients(multipliers))
+
+
+def _model(
+    problem: Problem, multipliers: Array, weights: Array, bias: Array
+) -> tuple[Leaf, Leaf, Leaf, Leaf]:
+    """Return the `weights` and `bias` with their `rest` and `scores`."""
     if problem.remainder is None:
         return weights, bias, None, problem.scores(weights, bias)
-    rest = problem.remainder_scores(coefficients)
+    rest = problem.remainder_scores(problem.net_coefficients(multipliers))
     return weights, bias, rest, problem.scores(weights, bias) + rest

@@ -5,7 +5,7 @@ The intercept is the Lagrange multiplier of the balance: it answers any imbalanc
 would, and once more after each cycle.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,13 @@ from jaxsvm.loops import at, lane_by_lane, put
 from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 from jaxsvm.pytrees import Leaf, pytree
+from jaxsvm.solvers.brakes import Braked, brake
+from jaxsvm.solvers.preconditioners import Geometry
 
 STRIDE = 2_147_483_579
 """A prime. Striding through a shorter list by it visits every entry, in a scattered order."""
+REVIEWS = 2
+"""How often a burst whose slopes are flat returns to all the variables that it began with."""
 SETTLED = 0.03
 """The share of the threshold below which a moving variable sits out the rest of a burst. The few
 that still have far to go, such as like rows with unlike labels, then get all the visits."""
@@ -40,7 +44,7 @@ class Dual:
         near: The slope within which a variable is visited although it rests.
     """
 
-    features: Rows
+    features: Rows | Braked
     y: Leaf
     table: Leaf
     upper: Leaf
@@ -52,7 +56,7 @@ class Dual:
 class Model(NamedTuple):
     """What follows the multipliers: the weights, the intercepts, and the net pull on those."""
 
-    weights: Array
+    weights: Leaf
     bias: Array
     imbalance: Array
 
@@ -79,8 +83,8 @@ class Cycle(NamedTuple):
 
 def ascend(
     problem: Problem,
-    lengths: Array,
-    start: tuple[Array, Array, Array],
+    geometry: Geometry,
+    start: tuple[Array, Leaf, Array],
     slopes: Array,
     threshold: Array,
     visits: Array,
@@ -89,7 +93,7 @@ def ascend(
 
     Args:
         problem: The problem.
-        lengths: The squared length of each row.
+        geometry: The shape of its rows.
         start: The multipliers, weights and intercepts.
         slopes: The dual's slopes there.
         threshold: The slope that counts as flat.
@@ -99,6 +103,10 @@ def ascend(
         The three parts of `start` afterwards, and the steepest slope of the last cycle.
     """
     (multipliers, weights, bias), loss, weight = start, problem.loss, problem.weight[None]
+    features: Rows | Braked = problem.features
+    lengths, leading = geometry.lengths, geometry.leading
+    if leading is not None:
+        features, lengths, weights = brake(problem, leading, lengths, multipliers, weights)
     offsets, signs = problem.at_zero()
     if len(bias) > 1:  # a rival's score counts +1, and the own class is no variable
         signs = jnp.sign(offsets)
@@ -108,7 +116,7 @@ def ascend(
     table = jnp.stack(jnp.broadcast_arrays(offsets, signs, weight, curvature), -1).reshape(-1, 4)
     near = 64 * problem.reach() / len(problem.y)  # too few variables cannot hold the model in place
     y = jnp.int32(problem.y)
-    dual = Dual(problem.features, y, table, loss.upper, loss.softness, spring, near)
+    dual = Dual(features, y, table, loss.upper, loss.softness, spring, near)
 
     imbalance = problem.coefficients(multipliers).sum(axis=1)
     if problem.intercept:
@@ -124,6 +132,8 @@ def ascend(
     variables = jnp.stack([multipliers, jnp.zeros_like(multipliers)], -1).reshape(-1, 2)
     model = Model(weights, bias, imbalance)
     variables, weights, bias, last = _cycles(dual, variables, model, active, threshold, visits)
+    if leading is not None:
+        weights = weights[0] + weights[1] @ leading.axes
     return variables[:, 0].reshape(multipliers.shape), weights, bias, jnp.minimum(steepest, last)
 
 
@@ -158,27 +168,44 @@ def _cycles(
         listed, count = carry
         return put(listed, jnp.int32(number), count), count + at(active, number)
 
-    def going(carry: tuple[Cycle, Array, Array, Array]) -> Array:
-        last, *_, left = carry
-        return (last.steepest > threshold) & (last.size > 0) & (left > 0)
+    def going(carry: Any) -> Array:
+        last, *_, reviews, left = carry
+        return (~flat(last) | (reviews > 0)) & (left > 0)
 
-    def again(carry: tuple[Cycle, Array, Array, Array]) -> tuple[Cycle, Array, Array, Array]:
-        last, order, streak, left = carry
-        order = lax.fori_loop(0, last.size, lambda k, to: put(to, at(last.kept, k), k), order)
-        momentum = streak / (streak + 10)
-        cycle = _cycle(dual, last, order, momentum, SETTLED * threshold)
-        shift = dual.spring * cycle.model.imbalance  # taken whole, it would swing with the momentum
-        cycle = cycle._replace(
-            model=cycle.model._replace(bias=cycle.model.bias + (1 - momentum) * shift),
-            steepest=jnp.maximum(cycle.steepest, jnp.abs(shift).max()),
-        )
-        return cycle, order, jnp.where(cycle.gain > 0, streak + 1, streak / 2), left - last.size
+    def flat(cycle: Cycle) -> Array:
+        return (cycle.steepest <= threshold) | (cycle.size == 0)
+
+    def again(carry: Any) -> Any:
+        last, order, streak, reviews, left = carry
+        review = flat(last)  # those that dropped out may have been left behind
+        size = jnp.where(review, count, last.size)
+
+        def copy(place: Array, order: Array) -> Array:
+            return put(order, jnp.where(review, at(listed, place), at(last.kept, place)), place)
+
+        order, momentum = lax.fori_loop(0, size, copy, order), streak / (streak + 10)
+        cycle = _cycle(dual, last._replace(size=size), order, momentum, SETTLED * threshold)
+        cycle = _catch_up(dual, cycle, 1 - momentum)
+        streak = jnp.where(cycle.gain > 0, streak + 1, streak / 2)
+        reviews = jnp.where(review & flat(cycle), 0, reviews - review)
+        return cycle, order, streak, reviews, left - size
 
     empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
     listed, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
     first = Cycle(variables, model, listed, count, zero + jnp.inf, zero)
-    last = lax.while_loop(going, again, (first, empty, zero, visits))[0]
+    last = lax.while_loop(going, again, (first, empty, zero, jnp.int32(REVIEWS), visits))[0]
     return last.variables, last.model.weights, last.model.bias, last.steepest
+
+
+def _catch_up(dual: Dual, cycle: Cycle, pace: Array) -> Cycle:
+    """Move the parts of the model that answer the multipliers only between cycles."""
+    weights, bias, imbalance = cycle.model
+    shift = dual.spring * imbalance
+    steepest = jnp.maximum(cycle.steepest, jnp.abs(shift).max())
+    if isinstance(dual.features, Braked):
+        weights, swing = dual.features.catch_up(weights, pace)
+        steepest = jnp.maximum(steepest, swing)
+    return cycle._replace(model=Model(weights, bias + pace * shift, imbalance), steepest=steepest)
 
 
 def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array, settled: Array) -> Cycle:

@@ -15,6 +15,7 @@ from jaxsvm.features import Remainder, Rows
 from jaxsvm.problem import Problem
 from jaxsvm.programs import compiled
 from jaxsvm.pytrees import Leaf, pytree
+from jaxsvm.solvers.brakes import Leading
 
 Preconditioner = Callable[[Array], Array]
 
@@ -24,35 +25,46 @@ class Geometry:
     """The shape of the cloud of rows. One serves every C, fold and class.
 
     Attributes:
-        mean: The mean row, or zeros without an intercept.
         mean_squares: The mean square of each feature.
+        mean: The mean row, or zeros without an intercept.
         variances: The variance about `mean` along each axis.
         axes: The principal axes as columns, or None for the features themselves.
-        lengths: Where there are no axes, the squared length of each row.
+        lengths: For cycles over the rows, the squared length of each.
+        leading: For those too, the leading directions of wide rows.
     """
 
-    mean: Leaf
     mean_squares: Leaf
-    variances: Leaf
+    mean: Leaf = None
+    variances: Leaf = None
     axes: Leaf = None
     lengths: Leaf = None
+    leading: Leading | None = None
 
 
 @compiled
 @jax.default_matmul_precision("highest")
 def survey(
-    features: Rows, remainder: Remainder | None, *, intercept: bool, rotate: bool
+    features: Rows,
+    remainder: Remainder | None,
+    *,
+    intercept: bool,
+    rotate: bool,
+    cycles: bool = False,
 ) -> Geometry:
-    """Measure the rows. Principal axes come from an even sample of them."""
+    """Measure the rows, for `cycles` or a preconditioner. Principal axes come from a sample."""
     rows, width = features.shape
     mean_squares = features.squares(axis=0) / rows
+    if cycles:
+        return Geometry(
+            mean_squares, lengths=features.squares(axis=1), leading=Leading.of(features)
+        )
     emphasis = jnp.ones(rows, mean_squares.dtype)
     if remainder is not None and rotate:  # as the rows count in the Hessian
         emphasis = remainder.ease / remainder.ease.mean()
     mean = features.adjoint(emphasis[None] * (intercept / rows))[0]
     variances = jnp.maximum(mean_squares - mean**2, 0)
     if not rotate:
-        return Geometry(mean, mean_squares, variances, lengths=features.squares(axis=1))
+        return Geometry(mean_squares, mean, variances)
     stride = max(1, rows // max(8 * width, 8192))
     sample = features.take(jnp.arange(0, rows, stride)).dense() - mean[None]
     sample *= jnp.sqrt(emphasis[::stride, None])
@@ -60,7 +72,7 @@ def survey(
     if stride > 1:  # features too rare for the sample must still count
         covariance += jnp.diag(jnp.maximum(variances - jnp.diagonal(covariance), 0))
     variances, axes = jnp.linalg.eigh(covariance)
-    return Geometry(mean, mean_squares, jnp.maximum(variances, 0), axes)
+    return Geometry(mean_squares, mean, jnp.maximum(variances, 0), axes)
 
 
 def spectral(

@@ -1,0 +1,98 @@
+"""Hold the weights back along the few directions in which wide rows vary most.
+
+A visit's step shrinks with the row's squared length, and most of that lies in directions which the
+free rows pin down anyway. Along those the weights follow only a share of each move, so the rows act
+as shorter ones, and the lag is made up between cycles. That is a proximal point method on the
+primal (Rockafellar, 1976), and it leaves the optimum where it was.
+"""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsvm.features import Dense, Rows
+from jaxsvm.problem import Problem
+from jaxsvm.pytrees import Leaf, pytree
+
+DIRECTIONS = 64
+NARROWEST = 4 * DIRECTIONS
+"""On narrower rows, the extra work in each visit costs more than it saves."""
+
+Lagging = tuple[Array, Array]
+"""The weights Σ αᵢyᵢxᵢ, and the lag that is added to them along each direction."""
+
+
+@pytree
+class Leading:
+    """The directions in which the rows vary most.
+
+    Attributes:
+        axes: Orthonormal, shape (directions, features).
+        variances: The rows' mean square along each, rising.
+        coordinates: The rows along them, shape (rows, directions).
+    """
+
+    axes: Leaf
+    variances: Leaf
+    coordinates: Leaf
+
+    @classmethod
+    def of(cls, features: Rows) -> Self | None:
+        """Find them by two power steps on a sample, if they are worth having."""
+        rows, width = features.shape
+        if not isinstance(features, Dense) or width < NARROWEST:
+            return None
+        sample = features.matrix[:: max(1, rows // 1024)]
+        axes = jnp.sin(jnp.arange(DIRECTIONS * width, dtype=sample.dtype).reshape(width, -1) ** 2)
+        for _ in range(2):
+            axes = jnp.linalg.qr(sample.T @ (sample @ axes))[0]
+        along = sample @ axes
+        variances, turn = jnp.linalg.eigh(along.T @ along / len(sample))
+        return cls((axes @ turn).T, variances, features.matrix @ (axes @ turn))
+
+    def towards(self, weights: Array, target: Array) -> Array:
+        """Return the weights, moved along these directions to where the target is."""
+        return weights + (target - weights) @ self.axes.T @ self.axes
+
+
+@pytree
+class Braked:
+    """Rows whose weights follow only `shares` of a move along the leading directions."""
+
+    rows: Rows
+    along: Dense
+    shares: Leaf
+    deviations: Leaf
+
+    def row_score(self, weights: Lagging, output: Leaf, row: Array) -> Array:
+        plain, lag = weights
+        return self.rows.row_score(plain, output, row) + self.along.row_score(lag, output, row)
+
+    def add_row(self, weights: Lagging, output: Leaf, row: Array, coefficient: Array) -> Lagging:
+        plain, lag = weights
+        lag = self.along.add_row(lag, output, row, coefficient * (self.shares - 1))
+        return self.rows.add_row(plain, output, row, coefficient), lag
+
+    def catch_up(self, weights: Lagging, pace: Array) -> tuple[Lagging, Array]:
+        """Make up some of the lag. Also return how far a whole step would shift a typical score."""
+        plain, lag = weights
+        step = self.shares[None] * lag  # at the full pace it would swing with the multipliers
+        return (plain, lag - 0.4 * pace * step), (jnp.abs(step) * self.deviations[None]).max()
+
+
+def brake(
+    problem: Problem, leading: Leading, lengths: Array, multipliers: Array, weights: Array
+) -> tuple[Braked, Array, Lagging]:
+    """Return the braked rows, the squared lengths that they act with, and their weights.
+
+    The more multipliers are free, the firmer they hold the weights, and the harder the brake.
+    """
+    free = jnp.sum((multipliers > 0) & (multipliers < problem.loss.upper)) / len(weights)
+    allowed = 0.5 * lengths.mean() / free.clip(1, weights.shape[1]).astype(lengths.dtype)
+    allowed = jnp.maximum(allowed, leading.variances[0]) + 1e-30
+    variances = jnp.maximum(leading.variances, allowed)
+    rows = Braked(problem.features, Dense(leading.coordinates), allowed / variances, variances**0.5)
+    lag = weights @ leading.axes.T - rows.along.adjoint(problem.coefficients(multipliers))
+    lengths -= leading.coordinates**2 @ (1 - rows.shares)
+    return rows, lengths.clip(min=0), (weights - lag @ leading.axes, lag)

@@ -131,6 +131,8 @@ class Placement:
 
     def put(self, tree: Any, row_axis: int | None = None) -> Any:
         """Place arrays that all lanes share, split along `row_axis` if rows are split."""
+        if self._plain and all(_slight(leaf) for leaf in jax.tree.leaves(tree)):
+            return tree
         split = self.split_rows and row_axis is not None
         return self._put(tree, *([None] * (row_axis or 0) + [AXIS]) * split)
 
@@ -192,6 +194,10 @@ def _over_lanes(
     if cpu and jax.__version_info__ < (0, 11):  # half the compile time; later versions lack it
         options["xla_cpu_use_fusion_emitters"] = False
     return compiled(mapped, **options)
+
+
+def _slight(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.nbytes <= 2**17
 
 
 def _local(devices: Sequence[Any]) -> list[Any]:

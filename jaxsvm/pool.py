@@ -8,7 +8,6 @@ all of it, and Ctrl-C and the progress bar get their turn.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -89,7 +88,7 @@ class Pool:
                 found = fetch(self._call(_solution, (device_lanes, state)))
             for slot in ended:
                 index = int(slots[slot])
-                solution = jax.tree.map(partial(np.take, indices=slot, axis=0), found)
+                solution = Solution(*(part[slot].copy() for part in vars(found).values()))
                 result = Result(solution, np.concatenate(histories.pop(index)))
                 following = queue.finish(index, result)
                 live[slot] = fresh[slot] = following is not None

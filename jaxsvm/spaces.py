@@ -160,7 +160,7 @@ class Space:
     def _source(self, dtype: np.dtype, placement: Placement) -> Any:
         if self.sparse:
             X = self.X[self.rows].astype(dtype, copy=False)
-            both = _bcsr(_in_runs(X)), _bcsr(scipy.sparse.csr_array(X.T))
+            both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
             longest = int(np.diff(X.indptr).max()) + RUN
             return placement.put(Sparse(*both, longest, placement.on_cpu))
         if isinstance(self.X, Spread):
@@ -249,15 +249,12 @@ class KernelSpace(Space):
 _values = compiled(Kernel.values)
 
 
-def _in_runs(X: Matrix) -> Matrix:
-    """Pad each row of a CSR matrix with stored zeros, to a multiple of `RUN` entries."""
-    padding = -np.diff(X.indptr) % RUN
-    padding[0] += RUN * (not X.nnz)  # a loop cannot slice an empty array
-    ends, starts = np.repeat(X.indptr[1:], padding), X.indptr + np.r_[0, np.cumsum(padding)]
-    parts = np.insert(X.data, ends, 0), np.insert(X.indices, ends, 0), starts.astype(np.int32)
-    return scipy.sparse.csr_array(parts, shape=X.shape)
-
-
-def _bcsr(X: Matrix) -> sparse.BCSR:
-    parts: Any = X.data, np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int32)
+def _bcsr(X: Matrix, run: int) -> sparse.BCSR:
+    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries."""
+    padding = -np.diff(X.indptr) % run
+    padding[0] += run * (not X.nnz)  # a loop cannot slice an empty array
+    data, columns = X.data, np.asarray(X.indices, np.int32)
+    if len(ends := np.repeat(X.indptr[1:], padding)):
+        data, columns = np.insert(data, ends, 0), np.insert(columns, ends, 0)
+    parts: Any = data, columns, (X.indptr + np.r_[0, np.cumsum(padding)]).astype(np.int32)
     return sparse.BCSR(parts, shape=X.shape)

@@ -15,6 +15,7 @@ from jaxsvm.kernel_checks import check_kernel, contrast
 from jaxsvm.kernels import Kernel
 from jaxsvm.lanes import Lane, Result
 from jaxsvm.layout import compact, lay_out
+from jaxsvm.pair_scores import pair_scores
 from jaxsvm.placement import Placement
 from jaxsvm.plan import solve_lanes
 from jaxsvm.progress import Progress
@@ -93,7 +94,7 @@ class Trainer:
         threads = min(len(problems), self.placement.threads(self._pair_bytes(max(sizes), kernel)))
         placement = self.placement.for_thread(threads)
 
-        def solve(number: int) -> list[Part]:
+        def solve(number: int) -> tuple[Space, list[Result]]:
             rows, positives = problems[number]
             lanes = [
                 self._lane(settings, fold, totals[fold], positive, strictness)
@@ -110,37 +111,33 @@ class Trainer:
             if isinstance(space, KernelSpace):
                 space.use(kernel, keep)
             results = solve_lanes(task, lanes, self._progress)
-            parts = self._parts(space, results, scored, several, validation)
             if several:
                 space.release()
                 task.weights = weights
-            return parts
+            return space, results
 
         with self._progress.part(1 / (len(problems) * len(problems[0][1]))):
             solved = side_by_side(solve, range(len(problems)), threads, self._progress)
-        parts = list(itertools.chain(*solved))
+        spaces = [space for space, results in solved for _ in results]
+        results = [one for _, results in solved for one in results]
+        outputs: Any = [None] * len(results)
+        held_out = outputs if validation is None else self._scores(solved, validation)
+        if scored and several:  # a pair of classes has not yet seen the rows of the others
+            outputs = self._scores(solved, self.X)
+        elif scored:
+            outputs = spaces[0].own_scores([one.solution for one in results])
+        parts = list(map(Part, spaces, results, outputs, held_out))
         return [
             Trained(settings, kernel, level, parts[number :: len(candidates)])
             for number, (settings, _) in enumerate(candidates)
         ]
 
-    def _parts(
-        self,
-        space: Space,
-        results: list[Result],
-        scored: bool,
-        pair: bool,
-        validation: Matrix | None,
-    ) -> list[Part]:
-        """Add the scores that were asked for."""
-        solutions = [one.solution for one in results]
-        outputs: Any = [None] * len(results)
-        held_out = outputs if validation is None else space.scores(solutions, validation)
-        if scored and pair:  # a pair of classes has not yet seen the rows of the others
-            outputs = space.scores(solutions, self.X).astype(np.float32)
-        elif scored:
-            outputs = space.own_scores(solutions)
-        return [Part(space, *part) for part in zip(results, outputs, held_out, strict=True)]
+    def _scores(self, solved: list[tuple[Space, list[Result]]], X: Matrix) -> list[np.ndarray]:
+        """Return each result's scores on the rows of X."""
+        groups: Any = [(space, [one.solution for one in results]) for space, results in solved]
+        if len(groups) > 1 and self._family[0] != "linear":
+            return pair_scores(groups, self.data.y, X)
+        return [one for space, solutions in groups for one in space.scores(solutions, X)]
 
     def _pair_bytes(self, rows: int, kernel: Kernel) -> float:
         """Return ample memory for the lanes, rows and kernel matrix of a pair of classes."""

@@ -50,6 +50,7 @@ def assert_equals_loop(X, y, grid, weights, scoring=None, **keywords):
         ("two", CS, {"scoring": "roc_auc"}),
         ("two", {"reg": [0.01, 1.0], "class_weight": [None, "balanced"]}, {"scoring": "roc_auc"}),
         ("three", CS | {"multiclass": ["weston_watkins", "ovo"]}, {"scoring": "roc_auc"}),
+        ("three", CS | {"gamma": [0.1, 1.0]}, {"kernel": "rbf", "scoring": "roc_auc"}),
         ("line", {"epsilon": [0.1, 1.0]}, {"loss": "epsilon_insensitive"}),
         ("two", CS | {"gamma": [0.1, 1.0]}, {"kernel": "rbf", "scoring": "roc_auc"}),
     ],

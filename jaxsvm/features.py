@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxsvm.loops import at, folded, put
 from jaxsvm.programs import compiled
-from jaxsvm.pytrees import Leaf, pytree
+from jaxsvm.pytrees import NOTHING, Leaf, pytree
 
 
 class Rows:
@@ -122,14 +122,19 @@ class Remainder:
     share: Leaf = None
 
 
-@compiled
-@jax.default_matmul_precision("highest")
-def split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
+def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
     This is the Nyström approximation after one power step.
     Its accuracy only affects speed, as the remainder is exact.
     """
+    features, remainder = _split(source, rank=rank)
+    return features, replace(remainder, source=source)  # a program would return a copy of it
+
+
+@compiled
+@jax.default_matmul_precision("highest")
+def _split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
     unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
@@ -137,7 +142,7 @@ def split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
         assert isinstance(source, Table)
         sample = source.matrix[:: max(1, rows // 64)]
         typical = unit * jnp.sqrt(jnp.mean((sample / unit) ** 2))
-        return Dense(jnp.zeros((rows, 0), dtype)), Remainder(source, diagonal.max(), typical)
+        return Dense(jnp.zeros((rows, 0), dtype)), Remainder(NOTHING, diagonal.max(), typical)
     probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
     images = source.inner(probes)
     values, vectors = jnp.linalg.eigh(images @ probes.T)
@@ -149,7 +154,9 @@ def split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
     typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
     relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
     ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
-    return Dense(basis), Remainder(source, largest, typical, ease, left_over.sum() / diagonal.sum())
+    return Dense(basis), Remainder(
+        NOTHING, largest, typical, ease, left_over.sum() / diagonal.sum()
+    )
 
 
 def _probes(source: Rows | Table, rank: int, rows: int, dtype: Any) -> Array:

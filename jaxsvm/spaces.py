@@ -93,7 +93,7 @@ class Space:
             self._held = None
             features, remainder = self._source(stage.dtype, placement), None
             if stage.rank is not None:
-                features, remainder = split(features, rank=stage.rank)
+                features, remainder = split(features, stage.rank)
             geometry = None
             if stage.patience:
                 geometry = survey(

@@ -108,10 +108,7 @@ def _solve(
                 return result
             progress.add(0, gap)
 
-        wanted = max(
-            free.sum() / 0.75, min((urgency > 0).sum() / 2, USUAL_ROWS) * (result is not None)
-        )
-        size = min(largest, max(USUAL_ROWS // 2, rounded_up(int(wanted), 1)))
+        size = min(largest, max(USUAL_ROWS, rounded_up(int(free.sum() / 0.75), 1)))
         rows = _choose(urgency, free, size, random)
         imbalance = counted.sum(axis=1) - lane.loss.tilt(weight)
         level = found.objective if np.isfinite(found.objective) else found.dual

@@ -86,6 +86,7 @@ class Sparse(Rows):
         return lax.fori_loop(first, last, one, start)
 
 
+@jax.jit
 def _score_each(rows: Sparse, weights: Array) -> Array:
     def one(row: Array, scores: Array) -> Array:
         return put(scores, rows.row_score(weights[None], 0, row), row)
@@ -93,6 +94,7 @@ def _score_each(rows: Sparse, weights: Array) -> Array:
     return lax.fori_loop(0, rows.shape[0], one, jnp.zeros(rows.shape[0], weights.dtype))
 
 
+@jax.jit
 def _add_each(rows: Sparse, coefficients: Array) -> Array:
     def one(row: Array, weights: Array) -> Array:
         value = at(coefficients, row)

@@ -177,7 +177,10 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
     if isinstance(source, Table):
         stages = kernel_stages(rows, outputs, True, False, newton=True)
         features, remainder = split(lax.stop_gradient(source), stages[0].rank or 0)
-        shared: dict[str, Any] = {"features": features, "remainder": replace(remainder, source=source)}
+        shared: dict[str, Any] = {
+            "features": features,
+            "remainder": replace(remainder, source=source),
+        }
     else:
         stages = linear_stages(rows, source.shape[1], outputs, lasso, False, newton=True)
         shared = {"features": source}

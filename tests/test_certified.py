@@ -59,11 +59,21 @@ def test_every_problem_is_solved_with_and_without_weights(request, row_weights, 
 
 
 @pytest.mark.parametrize(
-    ("data", "keywords"), [one for one in PROBLEMS if "penalty" not in one[1]], ids=str
+    ("rows", "classes", "keywords"),
+    [
+        (4200, 2, {}),
+        (4200, 3, {"C": 0.01}),
+        (600, 2, {"kernel": "rbf"}),
+        (600, 2, {"kernel": "rbf", "loss": "epsilon_insensitive"}),
+        (600, 2, {"kernel": "rbf", "loss": "one_class"}),
+    ],
+    ids=str,
 )
-def test_the_solver_of_accelerators_needs_no_help(request, batched, row_weights, data, keywords):
-    X, y = request.getfixturevalue(data)
-    assert_proven(fit(X, y, sample_weight=row_weights, **keywords), X, y, row_weights, **keywords)
+def test_the_solver_of_accelerators_needs_no_help(batched, rows, classes, keywords):
+    rng = np.random.default_rng(0)
+    y = np.arange(rows) % classes
+    X, weights = rng.normal(size=(rows, 4)) + np.eye(classes, 4)[y], rng.integers(3, size=rows)
+    assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
 
 
 @pytest.mark.parametrize(

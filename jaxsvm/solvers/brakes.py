@@ -49,11 +49,22 @@ class Leading:
             axes = jnp.linalg.qr(sample.T @ (sample @ axes))[0]
         along = sample @ axes
         variances, turn = jnp.linalg.eigh(along.T @ along / len(sample))
-        return cls((axes @ turn).T, variances, features.matrix @ (axes @ turn))
+        return cls((axes @ turn).T, variances.clip(min=0), features.matrix @ (axes @ turn))
 
-    def towards(self, weights: Array, target: Array) -> Array:
-        """Return the weights, moved along these directions to where the target is."""
-        return weights + (target - weights) @ self.axes.T @ self.axes
+    def shares(self, problem: Problem, lengths: Array, multipliers: Array) -> Array:
+        """Return the share of a move that the weights follow along each direction.
+
+        The more multipliers are free, the firmer they hold the weights, and the harder the brake.
+        It is of no use where C is so small that one step already crosses from bound to bound.
+        """
+        (outputs, _), width = problem.loss.shape, self.axes.shape[1]
+        free = jnp.sum((multipliers > 0) & (multipliers < problem.loss.upper), dtype=lengths.dtype)
+        allowed = jnp.maximum(
+            2 * lengths.mean() / jnp.clip(free / outputs, 1, width),
+            0.02 * problem.reach() / problem.loss.C,
+        )
+        allowed = jnp.maximum(allowed, self.variances[0]) + 1e-30
+        return allowed / jnp.maximum(self.variances, allowed)
 
 
 @pytree
@@ -78,21 +89,15 @@ class Braked:
         """Make up some of the lag. Also return how far a whole step would shift a typical score."""
         plain, lag = weights
         step = self.shares[None] * lag  # at the full pace it would swing with the multipliers
-        return (plain, lag - 0.4 * pace * step), (jnp.abs(step) * self.deviations[None]).max()
+        return (plain, lag - 0.6 * pace * step), (jnp.abs(step) * self.deviations[None]).max()
 
 
 def brake(
     problem: Problem, leading: Leading, lengths: Array, multipliers: Array, weights: Array
 ) -> tuple[Braked, Array, Lagging]:
-    """Return the braked rows, the squared lengths that they act with, and their weights.
-
-    The more multipliers are free, the firmer they hold the weights, and the harder the brake.
-    """
-    free = jnp.sum((multipliers > 0) & (multipliers < problem.loss.upper)) / len(weights)
-    allowed = 0.5 * lengths.mean() / free.clip(1, weights.shape[1]).astype(lengths.dtype)
-    allowed = jnp.maximum(allowed, leading.variances[0]) + 1e-30
-    variances = jnp.maximum(leading.variances, allowed)
-    rows = Braked(problem.features, Dense(leading.coordinates), allowed / variances, variances**0.5)
+    """Return the braked rows, the squared lengths that they act with, and their weights."""
+    shares = leading.shares(problem, lengths, multipliers)
+    rows = Braked(problem.features, Dense(leading.coordinates), shares, leading.variances**0.5)
     lag = weights @ leading.axes.T - rows.along.adjoint(problem.coefficients(multipliers))
     lengths -= leading.coordinates**2 @ (1 - rows.shares)
     return rows, lengths.clip(min=0), (weights - lag @ leading.axes, lag)

@@ -52,8 +52,9 @@ class Coordinate(Certified):
         if problem.remainder is not None:
             multipliers, threshold = pairs.balanced(problem, multipliers), threshold / 10
         weights = _weights(problem, multipliers)
-        if geometry.leading is not None:
-            weights = geometry.leading.towards(weights, guess.weights)
+        if (leading := geometry.leading) is not None:  # what is braked stays as it was guessed
+            held = 1 - leading.shares(problem, geometry.lengths, multipliers)
+            weights += ((guess.weights - weights) @ leading.axes.T * held[None]) @ leading.axes
         model = _model(problem, multipliers, weights, guess.bias)
         return State(multipliers, *model, threshold, Standing.before(guess))
 

@@ -22,7 +22,7 @@ from jaxsvm.solvers.preconditioners import Geometry
 
 STRIDE = 2_147_483_579
 """A prime. Striding through a shorter list by it visits every entry, in a scattered order."""
-REVIEWS = 2
+REVIEWS = 4
 """How often a burst whose slopes are flat returns to all the variables that it began with."""
 SETTLED = 0.03
 """The share of the threshold below which a moving variable sits out the rest of a burst. The few
@@ -71,6 +71,7 @@ class Cycle(NamedTuple):
         size: How many there are.
         steepest: The steepest slope that caused a move.
         gain: How much the dual has risen.
+        swing: How far the model, in catching up, still has to shift a score.
     """
 
     variables: Array
@@ -79,6 +80,11 @@ class Cycle(NamedTuple):
     size: Array
     steepest: Array
     gain: Array
+    swing: Array
+
+    @property
+    def unrest(self) -> Array:
+        return jnp.maximum(self.steepest, self.swing)
 
 
 def ascend(
@@ -133,7 +139,8 @@ def ascend(
     model = Model(weights, bias, imbalance)
     variables, weights, bias, last = _cycles(dual, variables, model, active, threshold, visits)
     if leading is not None:
-        weights = weights[0] + weights[1] @ leading.axes
+        plain, lag = weights
+        weights = plain + lag @ leading.axes
     return variables[:, 0].reshape(multipliers.shape), weights, bias, jnp.minimum(steepest, last)
 
 
@@ -173,11 +180,12 @@ def _cycles(
         return (~flat(last) | (reviews > 0)) & (left > 0)
 
     def flat(cycle: Cycle) -> Array:
-        return (cycle.steepest <= threshold) | (cycle.size == 0)
+        # Where the model swings more than the variables answer, it needs some that dropped out.
+        return (cycle.steepest <= jnp.maximum(threshold, 0.3 * cycle.swing)) | (cycle.size == 0)
 
     def again(carry: Any) -> Any:
         last, order, streak, reviews, left = carry
-        review = flat(last)  # those that dropped out may have been left behind
+        review = flat(last)
         size = jnp.where(review, count, last.size)
 
         def copy(place: Array, order: Array) -> Array:
@@ -187,25 +195,25 @@ def _cycles(
         cycle = _cycle(dual, last._replace(size=size), order, momentum, SETTLED * threshold)
         cycle = _catch_up(dual, cycle, 1 - momentum)
         streak = jnp.where(cycle.gain > 0, streak + 1, streak / 2)
-        reviews = jnp.where(review & flat(cycle), 0, reviews - review)
+        reviews = jnp.where(review & (cycle.unrest <= threshold), 0, reviews - review)
         return cycle, order, streak, reviews, left - size
 
     empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
     listed, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
-    first = Cycle(variables, model, listed, count, zero + jnp.inf, zero)
+    first = Cycle(variables, model, listed, count, zero + jnp.inf, zero, zero)
     last = lax.while_loop(going, again, (first, empty, zero, jnp.int32(REVIEWS), visits))[0]
-    return last.variables, last.model.weights, last.model.bias, last.steepest
+    return last.variables, last.model.weights, last.model.bias, last.unrest
 
 
 def _catch_up(dual: Dual, cycle: Cycle, pace: Array) -> Cycle:
     """Move the parts of the model that answer the multipliers only between cycles."""
     weights, bias, imbalance = cycle.model
-    shift = dual.spring * imbalance
-    steepest = jnp.maximum(cycle.steepest, jnp.abs(shift).max())
+    shift = dual.spring * imbalance  # taken whole, it would swing with the momentum
+    swing = jnp.abs(shift).max()
     if isinstance(dual.features, Braked):
-        weights, swing = dual.features.catch_up(weights, pace)
-        steepest = jnp.maximum(steepest, swing)
-    return cycle._replace(model=Model(weights, bias + pace * shift, imbalance), steepest=steepest)
+        weights, lag = dual.features.catch_up(weights, pace)
+        swing = jnp.maximum(swing, lag)
+    return cycle._replace(model=Model(weights, bias + pace * shift, imbalance), swing=swing)
 
 
 def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array, settled: Array) -> Cycle:
@@ -221,14 +229,14 @@ def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array, settled: Arra
         within = number & (block - 1)
         base += (within == 0) * jnp.where(base < whole - stride, stride, stride - whole)
         index = at(order, jnp.where(number < whole, base + within, number))
-        variable, model, slope, unrest, gain = _move(
+        variable, model, slope, stir, gain = _move(
             dual, cycle.model, index, at(variables, index), momentum
         )
         moved = variable[1] != 0
         steepest = jnp.where(moved & (slope > cycle.steepest), slope, cycle.steepest)
         listed = put(cycle.kept, index, cycle.size)
-        count = cycle.size + jnp.where(moved, unrest > settled, slope < dual.near)
-        cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain)
+        count = cycle.size + jnp.where(moved, stir > settled, slope < dual.near)
+        cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain, cycle.swing)
         return cycle, base, (variable, index)
 
     first, zero = jnp.int32(0), jnp.zeros_like(momentum)

@@ -61,7 +61,7 @@ class Progress:
             self._add(amount, gap)
 
     def _add(self, amount: float, gap: float | None) -> None:
-        self._done = min(self._done + amount * self._share * (1 + 1e-9), self._total)
+        self._done = min(self._done + amount * self._share, self._total)
         due = self._show or (self._show is None and time.monotonic() - self._started > DELAY)
         if self._bar is None and due:
             from tqdm.auto import tqdm
@@ -71,4 +71,4 @@ class Progress:
             self._bar = tqdm(total=self._total, bar_format=layout, disable=hidden, miniters=0)
         if self._bar is not None and not self._bar.disable:
             self._bar.set_postfix_str("" if gap is None else f"gap {gap:.1e}", refresh=False)
-            self._bar.update(self._done - self._bar.n)
+            self._bar.update(round(self._done, 6) - self._bar.n)  # shares do not sum exactly

@@ -81,9 +81,7 @@ class Space:
 
     def entries(self) -> float:
         """Return how many numbers the devices hold, and one product reads."""
-        if self.sparse:
-            return (4 * self.X.nnz / self.X.shape[0] + 2 * RUN) * len(self.rows)
-        return len(self.rows) * self.width
+        return len(self.rows) * (row_entries(self.X) if self.sparse else self.width)
 
     def layout(self, stage: Stage, intercept: bool, placement: Placement) -> Layout:
         """Return the features, remainder and geometry for a stage. The last one is kept."""
@@ -247,6 +245,11 @@ class KernelSpace(Space):
 
 
 _values = compiled(Kernel.values)
+
+
+def row_entries(X: Matrix) -> float:
+    """Return the numbers held for a row. A sparse entry has a column, and a transposed copy."""
+    return 4 * X.nnz / X.shape[0] + 2 * RUN if scipy.sparse.issparse(X) else X.shape[1]
 
 
 def _bcsr(X: Matrix, run: int) -> sparse.BCSR:

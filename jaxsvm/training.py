@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.sparse
 
 from jaxsvm.blocks import Matrix
 from jaxsvm.candidates import Part, Trained
@@ -22,7 +21,7 @@ from jaxsvm.progress import Progress
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
-from jaxsvm.spaces import KernelSpace, Space
+from jaxsvm.spaces import KernelSpace, Space, row_entries
 from jaxsvm.task import Task
 from jaxsvm.threads import side_by_side
 
@@ -141,9 +140,8 @@ class Trainer:
 
     def _pair_bytes(self, rows: int, kernel: Kernel) -> float:
         """Return ample memory for the lanes, rows and kernel matrix of a pair of classes."""
-        X = self.X
-        stored = 4 * X.nnz / X.shape[0] if scipy.sparse.issparse(X) else X.shape[1]
-        return 1e9 + 16 * rows * stored + 24 * min(rows, 20_000) ** 2 * (kernel.kind != "linear")
+        table = min(rows, 20_000) ** 2 * (kernel.kind != "linear")
+        return 1e9 + 16 * rows * row_entries(self.X) + 24 * table
 
     def _kernel(self, settings: Settings) -> Kernel:
         return settings.make_kernel(self.X.shape[1], lambda: self.data.variance)

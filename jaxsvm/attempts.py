@@ -10,7 +10,7 @@ from jaxsvm.hosts import fetch
 from jaxsvm.lanes import Guesses, Lane, Result
 from jaxsvm.margins import CrammerSinger, OneClass
 from jaxsvm.progress import Progress
-from jaxsvm.solvers.brakes import NARROWEST
+from jaxsvm.solvers.brakes import worth_braking
 from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
 from jaxsvm.spaces import KernelSpace
 from jaxsvm.task import Task
@@ -93,10 +93,10 @@ def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
     if double or (loss.squared and not space.sparse):
         return []
     # A visit to one of very many short rows mostly waits for memory.
-    wide = space.width >= NARROWEST and not space.sparse
+    wide = worth_braking(space.width, space.sparse)
     slow = loss.squared or (len(task.y) > 2**16 and not (wide or space.sparse))
     reach = loss.margin or np.abs(task.y).mean()
     limit = 2 if slow else 800 if wide else 300
-    largest = limit * reach / (space.mean_square() * task.weights.mean() + 1e-300)
+    largest = limit * reach / (space.squares.mean() * task.weights.mean() + 1e-300)
     patience = 8 if loss.shape[0] == 1 else 12
     return [Stage(False, patience=patience, coordinate=True, largest_C=largest)]

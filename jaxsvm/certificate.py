@@ -5,9 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
+from jaxsvm.features import Dense, Remainder
 from jaxsvm.margins import OneClass
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.pytrees import Leaf
+
+ADDITION = 0.05
+"""The mean squared rounding error of one addition, over (eps × its result)²."""
 
 
 @jax.default_matmul_precision("highest")
@@ -35,6 +39,8 @@ def certify(
     size, hidden = 2 * [jnp.zeros_like(bias[0])]
     if mean_squares is not None:
         size = jnp.sum(weights**2 * mean_squares[None]) / len(weights)
+        if isinstance(problem.features, Dense):  # the partial sums of a long row round too
+            size *= 1 + ADDITION * weights.shape[1] / 2
     if problem.remainder is None:
         scores = problem.scores(weights, bias)
     else:
@@ -43,7 +49,7 @@ def certify(
         scores = problem.scores(weights, bias) + rest
         own = rest if problem.frozen is None else rest - problem.frozen.scores
         hidden = jnp.sum(coefficients * own) / 2
-        size = jnp.sum(coefficients**2) * (2 * problem.remainder.typical) ** 2
+        size = _kernel_error(problem.remainder, coefficients)
     noise = jnp.finfo(scores.dtype).eps * (jnp.sqrt(size) + jnp.abs(bias).max())
     if isinstance(problem.loss, OneClass) and problem.frozen is None:
         # rows on the boundary must come out as inliers
@@ -69,6 +75,17 @@ def certify(
         coefficients = problem.net_coefficients(feasible)
     model = scale * weights, scale * bias, multipliers, scale * coefficients, scale * scores
     return Solution(*model, objective, dual, rounding, jnp.where(jnp.isnan(dual), jnp.nan, gap))
+
+
+def _kernel_error(remainder: Remainder, coefficients: Array) -> Array:
+    """Return a score's squared error, over eps²: that of the entries, and that of their sum."""
+    entries = jnp.sum(coefficients**2)
+    if remainder.source is None:  # the scores come from `Tiles`, which sum short stretches
+        sums = 200 * entries
+    else:
+        sums = jnp.sum(jnp.cumsum(coefficients, axis=1) ** 2, where=coefficients != 0)
+    squares = remainder.grain**2 * entries + ADDITION * sums
+    return remainder.typical**2 * squares
 
 
 def _primal(

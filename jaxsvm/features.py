@@ -111,6 +111,7 @@ class Remainder:
         source: What multiplies by the whole of K.
         largest: The largest diagonal entry of K, or NaN if K is plainly not a kernel matrix.
         typical: The root mean square of the entries of K.
+        grain: Their rounding error, in units of eps × `typical`.
         ease: How far each row's multiplier may step, against the others: long rows step less.
         share: The trace of R over that of K.
     """
@@ -118,23 +119,24 @@ class Remainder:
     source: Rows | Table
     largest: Leaf
     typical: Leaf
+    grain: Leaf
     ease: Leaf = None
     share: Leaf = None
 
 
-def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
+def split(source: Rows | Table, rank: int, grain: Leaf) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
     This is the Nyström approximation after one power step.
     Its accuracy only affects speed, as the remainder is exact.
     """
-    features, remainder = _split(source, rank=rank)
+    features, remainder = _split(source, grain, rank=rank)
     return features, replace(remainder, source=source)  # a program would return a copy of it
 
 
 @compiled
 @jax.default_matmul_precision("highest")
-def _split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
+def _split(source: Rows | Table, grain: Leaf, *, rank: int) -> tuple[Dense, Remainder]:
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
     unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
@@ -142,7 +144,10 @@ def _split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
         assert isinstance(source, Table)
         sample = source.matrix[:: max(1, rows // 64)]
         typical = unit * jnp.sqrt(jnp.mean((sample / unit) ** 2))
-        return Dense(jnp.zeros((rows, 0), dtype)), Remainder(NOTHING, diagonal.max(), typical)
+        # One column of zeros, as jaxlib 0.11 crashes on empty arrays under `shard_map`.
+        return Dense(jnp.zeros((rows, 1), dtype)), Remainder(
+            NOTHING, diagonal.max(), typical, grain
+        )
     probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
     images = source.inner(probes)
     values, vectors = jnp.linalg.eigh(images @ probes.T)
@@ -155,7 +160,7 @@ def _split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
     relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
     ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
     return Dense(basis), Remainder(
-        NOTHING, largest, typical, ease, left_over.sum() / diagonal.sum()
+        NOTHING, largest, typical, grain, ease, left_over.sum() / diagonal.sum()
     )
 
 

@@ -134,7 +134,9 @@ def check_truth(y: Any, rows: int, classes: np.ndarray) -> np.ndarray:
         return check_targets(y, rows)
     y = check_labels(y, rows)
     if (y.dtype.kind == "U") != (classes.dtype.kind == "U"):
-        raise ValueError(f"y holds labels like {y[:1].tolist()}, but the classes are {classes}")
+        raise ValueError(
+            f"the true y holds labels like {y[:1].tolist()}, but the classes are {classes}"
+        )
     return y
 
 
@@ -202,8 +204,9 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
     if fractional or len(classes) > MOST_CLASSES:
         raise ValueError(
-            f"y looks continuous, with {len(classes)} distinct values, and a hinge loss needs at "
-            f"most {MOST_CLASSES} classes. For regression use loss='epsilon_insensitive'"
+            f"y looks continuous, with {len(classes)} distinct values: classes are whole "
+            f"numbers or text, at most {MOST_CLASSES} of them. "
+            "For regression use loss='epsilon_insensitive'"
         )
     return classes, codes
 

@@ -4,6 +4,8 @@ The table does not depend on gamma, so one serves a whole grid.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +29,21 @@ class Kernel:
     def proven(self) -> bool:
         """Whether its kind makes the kernel positive semidefinite."""
         return self.kind in ("linear", "rbf") or (self.kind == "poly" and self.coef0 >= 0)
+
+    def afresh(self) -> "Kernel":
+        """Return a kernel that JAX traces anew. What a function reads may have changed."""
+        return replace(self, kind=partial(self.kind)) if callable(self.kind) else self
+
+    def grain(self, terms: int, mean_square: Leaf) -> Leaf:
+        """Estimate the rounding error of the values, relative to eps × their typical size.
+
+        Args:
+            terms: How many terms are summed in an inner product.
+            mean_square: The mean squared length of the rows.
+        """
+        gains = {"rbf": self.gamma * mean_square, "poly": self.degree, "precomputed": 0}
+        gain = 1 if callable(self.kind) else gains.get(self.kind, 1)
+        return (4 + gain**2 * min(max(terms / 16, 1), 64)) ** 0.5
 
     def table(self, A: Array, B: Array, squares: tuple[Array, Array]) -> Array:
         """Return the table between two sets of dense rows, given their squared lengths."""

@@ -145,7 +145,9 @@ class Model:
             vectors, rows = np.empty((0, self.n_features)), np.asarray(self.support)
         shifted = self.kernel.kind == "rbf" and not scipy.sparse.issparse(vectors)
         offset = offset_for(self.kernel, vectors, middle(vectors, rows) if shifted else None)
-        tiles = Tiles(self.kernel, offset, np.dtype(np.float64 if self.double else np.float32))
+        tiles = Tiles(
+            self.kernel.afresh(), offset, np.dtype(np.float64 if self.double else np.float32)
+        )
         return tiles, tiles.basis(vectors, rows, np.reshape(self.dual_coef, (len(rows), -1)).T)
 
     def _scaled(self, X: Matrix) -> Matrix:

@@ -84,7 +84,7 @@ class Solution:
     def blurred(self, tol: Leaf) -> Leaf:
         """Say whether rounding is near enough to the gap to keep it from closing."""
         share = self.rounding / abs(self.objective)
-        return (share > self.gap / 40) & ((self.gap > 4 * tol) | (share > tol / 2))
+        return (share > self.gap / 20) & ((self.gap > 4 * tol) | (share > tol / 2))
 
 
 @pytree

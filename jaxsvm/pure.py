@@ -15,6 +15,7 @@ from jaxsvm.decisions import decide
 from jaxsvm.features import Dense, Rows, Table, split
 from jaxsvm.kernels import Kernel
 from jaxsvm.problem import Problem, Solution
+from jaxsvm.programs import compiled
 from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.base import blank
@@ -143,7 +144,12 @@ def solve(
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), whole)
 
     problems = jax.vmap(problem)(jnp.asarray(positives, dtype), jnp.asarray(members, dtype))
-    found = _solve(source, problems, jnp.asarray(settings.tol, dtype))
+    mean_square: Leaf = 0.0
+    if kernel.kind == "rbf":  # dense rows are centred for it
+        dense = isinstance(features, Dense)
+        mean_square = features.matrix.var(axis=0).sum() if dense else features.squares(1).mean()
+    grain = lax.stop_gradient(jnp.asarray(kernel.grain(width, mean_square), dtype))
+    found = _solve(source, problems, jnp.asarray(settings.tol, dtype), grain)
     weights, bias, coefficients = (
         jnp.where(valid, part, jnp.nan).reshape(-1, *part.shape[2:])
         for part in (found.weights, found.bias, found.coefficients)
@@ -166,8 +172,8 @@ def solve(
     )
 
 
-@jax.jit
-def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
+@compiled
+def _solve(source: Rows | Table, problems: Problem, tol: Array, grain: Array) -> Solution:
     """Solve problems that share their data, with the first stage that an accelerator would use."""
     rows, outputs, lasso = (
         problems.y.shape[1],
@@ -176,7 +182,7 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array) -> Solution:
     )
     if isinstance(source, Table):
         stages = kernel_stages(rows, outputs, True, False, newton=True)
-        features, remainder = split(lax.stop_gradient(source), stages[0].rank or 0)
+        features, remainder = split(lax.stop_gradient(source), stages[0].rank or 0, grain)
         shared: dict[str, Any] = {
             "features": features,
             "remainder": replace(remainder, source=source),

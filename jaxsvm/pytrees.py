@@ -37,10 +37,14 @@ def pytree(cls: type[T]) -> type[T]:
         values = vars(node)
         return [values[name] for name in traced], tuple(values[name] for name in fixed)
 
+    def flatten_with_keys(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+        children, structure = flatten(node)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), structure
+
     def unflatten(structure: tuple[Any, ...], children: Iterable[Any]) -> T:
         return cls(**dict(zip(fixed + traced, (*structure, *children), strict=True)))
 
-    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
 
 

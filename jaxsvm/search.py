@@ -101,6 +101,7 @@ def grid_search(
         scoring: "accuracy" (the default), "balanced_accuracy", "f1" or "roc_auc"; for regression
             "r2" (the default), "neg_mean_squared_error" or "neg_mean_absolute_error"; or a
             function of (y_true, y_predicted). Higher is better. Named scores use `sample_weight`.
+            With more than two classes, "f1" and "roc_auc" are means of each class against the rest.
         groups: The group of each row, for a splitter that needs it.
         checkpoint: A folder that records finished points, so that the same call resumes.
         sample_weight: As for `fit`.

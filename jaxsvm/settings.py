@@ -204,7 +204,11 @@ def check_effective(names: Iterable[str], among: Collection[Settings], classes: 
     valid = list(dict.fromkeys(name for one in among for name in one.effective(classes)))
     for name in names:
         if name not in valid:
-            raise ValueError(f"{name!r} has no effect on this model; the valid keys are {valid}")
+            linear = all(one.kernel == "linear" for one in among)
+            model = "this model" + " (kernel='linear')" * (
+                linear and name in ("gamma", "degree", "coef0")
+            )
+            raise ValueError(f"{name!r} has no effect on {model}; the valid keys are {valid}")
 
 
 def _number(name: str, value: Any) -> Any:
@@ -213,6 +217,8 @@ def _number(name: str, value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
         value = value.item()
+    if isinstance(value, list | tuple | np.ndarray):
+        raise ValueError(f"{name} must be one number, not {value!r}: a grid takes several")
     wanted, holds = _RANGES[name]
     if not isinstance(value, numbers.Real) or not holds(float(value)):
         others = "".join(f" or {word!r}" for word in words if word)

@@ -1,7 +1,8 @@
 """Some rows of the user's X, laid out on the devices in the form that suits the solver."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,7 @@ class Space:
     dual: bool
     padded: bool
     offset: np.ndarray = field(init=False)
+    SAMPLE: ClassVar[int] = 512
 
     def __post_init__(self) -> None:
         self.offset = np.zeros(self.X.shape[1])
@@ -91,7 +93,7 @@ class Space:
             self._held = None
             features, remainder = self._source(stage.dtype, placement), None
             if stage.rank is not None:
-                features, remainder = split(features, stage.rank)
+                features, remainder = split(features, stage.rank, stage.dtype.type(self.grain()))
             geometry = None
             if stage.patience:
                 geometry = survey(
@@ -113,15 +115,16 @@ class Space:
         """Say whether a solution's weights are the model, or else its coefficients."""
         return solution.weights.shape[1] == self.width
 
-    def mean_square(self) -> float:
-        """Return the mean squared length of the rows as the solver sees them, from a sample."""
-        return float(self._squares(512).mean())
+    def grain(self) -> float:
+        """Return the rounding error of the rows' inner products, as `Kernel.grain` does."""
+        return Kernel("linear").grain(1, 0.0)
 
-    def _squares(self, count: int) -> np.ndarray:
-        sample = self.X[self.rows[:: max(1, len(self.rows) // count)]]
-        return (sample.power(2) if self.sparse else (as_floats(sample) - self.offset) ** 2).sum(
-            axis=1
-        )
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """The squared lengths of a sample of the rows, as the solver sees them."""
+        sample = self.X[self.rows[:: max(1, len(self.rows) // self.SAMPLE)]]
+        entries = sample.power(2) if self.sparse else (as_floats(sample) - self.offset) ** 2
+        return entries.sum(axis=1)
 
     def linear_model(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """Return weights (outputs, features) and intercepts in the user's own coordinates."""
@@ -139,7 +142,7 @@ class Space:
 
     def own_scores(self, solutions: list[Solution]) -> list[np.ndarray]:
         """Return the solver's own scores, by the user's row numbers; 0 for rows left out."""
-        if self.real.sum() == self.X.shape[0] and self.real[: self.X.shape[0]].all():
+        if np.array_equal(self.rows[: self.X.shape[0]], np.arange(self.real.sum())):
             return [one.scores[:, : self.X.shape[0]] for one in solutions]
         scores = np.zeros((len(solutions), len(solutions[0].bias), self.X.shape[0]))
         scores[..., self.rows[self.real]] = [one.scores[:, self.real] for one in solutions]
@@ -159,7 +162,7 @@ class Space:
         if self.sparse:
             X = self.X[self.rows].astype(dtype, copy=False)
             both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
-            longest = int(np.diff(X.indptr).max()) + RUN
+            longest = rounded_up(int(np.diff(X.indptr).max()) + RUN)
             return placement.put(Sparse(*both, longest, placement.on_cpu))
         if isinstance(self.X, Spread):
             own = np.split(self.rows, jax.process_count())[jax.process_index()] - self.X.first
@@ -183,6 +186,7 @@ class KernelSpace(Space):
     kernel: Kernel
     keep: bool = False
     _table: Array | None = None
+    SAMPLE = 4096
 
     def entries(self) -> float:
         return len(self.rows) ** 2
@@ -207,11 +211,15 @@ class KernelSpace(Space):
         other.offset, other._table = self.offset, None
         return other
 
+    def grain(self) -> float:
+        mean_square = self.squares.mean() if self.kernel.kind == "rbf" else 0.0
+        return self.kernel.grain(1 if self.sparse else self.X.shape[1], mean_square)
+
     def needs_double(self) -> bool:
         """Say whether float32 would lose too much in computing the kernel itself."""
         if self.kernel.kind != "rbf":
             return callable(self.kernel.kind)
-        exponents = self.kernel.gamma * self._squares(4096)
+        exponents = self.kernel.gamma * self.squares
         return bool(exponents.mean() > 4 or exponents.max() > 64)
 
     def scores(self, solutions: list[Solution], X: Matrix) -> np.ndarray:
@@ -253,11 +261,16 @@ def row_entries(X: Matrix) -> float:
 
 
 def _bcsr(X: Matrix, run: int) -> sparse.BCSR:
-    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries."""
+    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries.
+
+    More zeros follow the last row, so that like numbers of entries share a program.
+    """
     padding = -np.diff(X.indptr) % run
-    padding[0] += run * (not X.nnz)  # a loop cannot slice an empty array
+    stored = X.nnz + int(padding.sum())
+    spare = rounded_up(max(stored, 4 * RUN)) - stored
     data, columns = X.data, np.asarray(X.indices, np.int32)
     if len(ends := np.repeat(X.indptr[1:], padding)):
         data, columns = np.insert(data, ends, 0), np.insert(columns, ends, 0)
+    data, columns = np.pad(data, (0, spare)), np.pad(columns, (0, spare))
     parts: Any = data, columns, (X.indptr + np.r_[0, np.cumsum(padding)]).astype(np.int32)
     return sparse.BCSR(parts, shape=X.shape)

@@ -35,7 +35,8 @@ def save(model: Model, path: FilePath) -> None:
     """
     if not isinstance(model, Model):
         raise ValueError(
-            f"save takes a Model, such as a search's best_model, not a {type(model).__name__}"
+            "save takes a Model, such as a search's best_model or an estimator's model_, "
+            f"not a {type(model).__name__}"
         )
     arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
     facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names")}

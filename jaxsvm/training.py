@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -50,19 +51,22 @@ class Trainer:
         self._many_kernels = many_kernels
         self._tasks: dict[int, Task] = {}
         self._family: Any = None
+        self._functions: dict[int, Kernel] = {}
 
     def structure(self, settings: Settings) -> tuple[Any, ...]:
         """Return what candidates trained together must share. Its first part fixes the spaces."""
         strategy = settings.strategy(len(self.data.classes))
-        family = (
-            settings.kernel,
-            strategy == "ovo",
-            settings.fit_intercept,
-            settings.penalty == "l2",
-        )
+        kernel = self._kernel(settings)
+        family = kernel.kind, strategy == "ovo", settings.fit_intercept, settings.penalty == "l2"
         lane = jax.tree.structure(self._lane(settings, 0, 1.0, 1.0))
-        kernel = tuple(vars(self._kernel(settings)).values())
-        return (*family, type(settings.solver)), strategy, lane, kernel, repr(settings.class_weight)
+        numbers = tuple(vars(kernel).values())
+        return (
+            (*family, type(settings.solver)),
+            strategy,
+            lane,
+            numbers,
+            repr(settings.class_weight),
+        )
 
     def train(
         self,
@@ -120,21 +124,28 @@ class Trainer:
         spaces = [space for space, results in solved for _ in results]
         results = [one for _, results in solved for one in results]
         outputs: Any = [None] * len(results)
-        held_out = outputs if validation is None else self._scores(solved, validation)
+        held_out = outputs if validation is None else self._scores(solved, kernel, validation)
         if scored and several:  # a pair of classes has not yet seen the rows of the others
-            outputs = self._scores(solved, self.X)
+            outputs = self._scores(solved, kernel, self.X)
         elif scored:
             outputs = spaces[0].own_scores([one.solution for one in results])
         parts = list(map(Part, spaces, results, outputs, held_out))
         return [
-            Trained(settings, kernel, level, parts[number :: len(candidates)])
+            Trained(
+                settings,
+                replace(kernel, kind=first.kernel),
+                level,
+                parts[number :: len(candidates)],
+            )
             for number, (settings, _) in enumerate(candidates)
         ]
 
-    def _scores(self, solved: list[tuple[Space, list[Result]]], X: Matrix) -> list[np.ndarray]:
+    def _scores(
+        self, solved: list[tuple[Space, list[Result]]], kernel: Kernel, X: Matrix
+    ) -> list[np.ndarray]:
         """Return each result's scores on the rows of X."""
         groups: Any = [(space, [one.solution for one in results]) for space, results in solved]
-        if len(groups) > 1 and self._family[0] != "linear":
+        if len(groups) > 1 and kernel.kind != "linear":
             return pair_scores(groups, self.data.y, X)
         return [one for space, solutions in groups for one in space.scores(solutions, X)]
 
@@ -144,7 +155,12 @@ class Trainer:
         return 1e9 + 16 * rows * row_entries(self.X) + 24 * table
 
     def _kernel(self, settings: Settings) -> Kernel:
-        return settings.make_kernel(self.X.shape[1], lambda: self.data.variance)
+        kernel = settings.make_kernel(self.X.shape[1], lambda: self.data.variance)
+        return (
+            self._functions.setdefault(id(kernel.kind), kernel.afresh())
+            if callable(kernel.kind)
+            else kernel
+        )
 
     def _problems(self, settings: Settings) -> list[tuple[np.ndarray, list[float]]]:
         """Return sets of rows, each with the classes that are scored as +1 on it."""

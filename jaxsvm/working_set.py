@@ -82,7 +82,7 @@ def _solve(
         multipliers[0, order] = np.cumsum(weight[order]) <= lane.loss.nu * weight.sum()
 
     largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 8 * USUAL_ROWS, len(weight)))
-    scale = Remainder(NOTHING, dtype.type(1), dtype.type(0))
+    scale = Remainder(NOTHING, dtype.type(1), dtype.type(0), dtype.type(space.grain()))
     counted, scores = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
     result, record, idle = None, np.inf, 0
     while True:
@@ -125,9 +125,8 @@ def _solve(
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)
         multipliers[:, rows] = solved.multipliers
         known = part.space.remainder
-        scale = Remainder(
-            NOTHING, dtype.type(known.largest), dtype.type(known.typical) + np.finfo(dtype).tiny
-        )
+        typical = dtype.type(known.typical) + np.finfo(dtype).tiny
+        scale = replace(scale, largest=dtype.type(known.largest), typical=typical)
 
 
 def _most_rows(memory: float) -> int:

@@ -1,5 +1,6 @@
 """Kernel models, against the oracle and scikit-learn."""
 
+import dataclasses
 import math
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
-from jaxsvm import fit, grid_search
+from jaxsvm import fit, grid_search, solve
 
 
 def cauchy(x, z):
@@ -180,3 +181,33 @@ def test_nu_keeps_its_meaning_when_the_kernel_is_nearly_constant(two, gamma):
 def test_working_sets_with_more_rows_of_the_rare_class_than_one_set_holds():
     X, y = datasets.make_classification(900, 4, weights=[0.7], flip_y=0.2, random_state=0)
     assert_proven(fit(X, y, kernel="rbf", memory=750_000), X, y, kernel="rbf")
+
+
+@pytest.mark.parametrize("solver", [fit, solve])
+def test_rows_in_the_order_of_their_classes_get_an_honest_gap(solver):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 30)).astype(np.float32)
+    y = np.sign(X[:, 0] + rng.normal(size=len(X)))
+    X, y = X[np.argsort(y)], np.sort(y)
+    model = solver(X, y, kernel="rbf", gamma=0.002, C=15)
+    coefficients = np.zeros(len(y))
+    coefficients[getattr(model, "support", ...)] = model.dual_coef
+    scores = rbf_kernel(X.astype(float), gamma=0.002) @ coefficients
+    true = coefficients @ scores / 2 + 15 * np.maximum(1 - y * (scores + model.bias), 0).sum()
+    assert true - model.objective <= (1e-5 if model.converged else model.gap) * true
+    assert model.converged or solver is solve  # which cannot leave float32
+
+
+def test_a_kernel_function_is_read_anew_in_each_fit(two):
+    @dataclasses.dataclass
+    class Gaussian:
+        gamma: float
+
+        def __call__(self, a, b):
+            return jnp.exp(-self.gamma * jnp.sum((a - b) ** 2))
+
+    function = Gaussian(0.0)
+    for function.gamma in (0.01, 3.0):
+        built_in = fit(*two, kernel="rbf", gamma=function.gamma, tol=1e-9)
+        model = grid_search(*two, {"C": [1]}, cv=2, kernel=function, tol=1e-9).best_model
+        assert_allclose(model.outputs(two[0]), built_in.outputs(two[0]), atol=1e-3)

@@ -74,3 +74,8 @@ def test_the_repr_says_what_the_model_is(three):
     model = fit(*three, kernel="rbf")
     for part in ("rbf hinge", "3 classes (ovo)", f"{len(model.support)} support vectors", "gap"):
         assert part in repr(model)
+
+
+def test_leaves_keep_their_names(two):
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(fit(*two))]
+    assert paths[:2] == [".weights", ".bias"]

@@ -16,11 +16,15 @@ from jaxsvm.problem import Problem
 from jaxsvm.pytrees import Leaf, pytree
 
 DIRECTIONS = 64
-NARROWEST = 4 * DIRECTIONS
-"""On narrower rows, the extra work in each visit costs more than it saves."""
+
 
 Lagging = tuple[Array, Array]
 """The weights Σ αᵢyᵢxᵢ, and the lag that is added to them along each direction."""
+
+
+def worth_braking(width: int, sparse: bool) -> bool:
+    """On sparse or narrow rows, the extra work in each visit costs more than it saves."""
+    return width >= 4 * DIRECTIONS and not sparse
 
 
 @pytree
@@ -41,7 +45,7 @@ class Leading:
     def of(cls, features: Rows) -> Self | None:
         """Find them by two power steps on a sample, if they are worth having."""
         rows, width = features.shape
-        if not isinstance(features, Dense) or width < NARROWEST:
+        if not worth_braking(width, not isinstance(features, Dense)):
             return None
         sample = features.matrix[:: max(1, rows // 1024)]
         axes = jnp.sin(jnp.arange(DIRECTIONS * width, dtype=sample.dtype).reshape(width, -1) ** 2)

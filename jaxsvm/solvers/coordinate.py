@@ -24,7 +24,7 @@ class State:
 
     Attributes:
         multipliers: The dual point.
-        weights: Its weights on the explicit features.
+        weights: Its weights on the explicit features, or with brakes ones that lag them.
         bias: The intercepts.
         rest: With a kernel, the scores that those features leave out.
         scores: The whole scores.

@@ -20,6 +20,7 @@ CASES = {
     "descent fit": (X, Y, None, {"solver": SGD, "tol": 1.0}),
     "descent grid": (X, Y, GRID, {"solver": SGD, "tol": 1.0}),
     "kernel fit": (X, Y > 0, None, {"kernel": "rbf", "tol": 1e-8}),
+    "kernel grid": (X, Y > 0, GRID, {"kernel": "rbf", "tol": 1e-8}),
     "sparse grid": (WIDE, Y > 0, GRID, {"tol": 1e-8}),
 }
 

@@ -91,6 +91,15 @@ def centre_full_columns(X: Matrix) -> tuple[Matrix, np.ndarray]:
     return scipy.sparse.csr_array(shifted, shape=X.shape), offset
 
 
+def interleaved(rows: np.ndarray) -> np.ndarray:
+    """Scatter row numbers evenly, by the golden ratio. Any two always keep the same order.
+
+    Sorted by class, the rows' coefficients would cancel only at the end of each kernel sum, and
+    its rounding would be many times larger.
+    """
+    return rows[np.argsort(rows * (1 + 5**0.5) / 2 % 1)]
+
+
 def rounded_up(size: int, steps: int = 4) -> int:
     """Round a size up to one of `steps` values in its octave, so that like sizes share code."""
     unit = max(1, 2 ** int(math.log2(max(size, 1))) // steps)

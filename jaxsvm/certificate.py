@@ -62,6 +62,8 @@ def certify(
     objective, rounding, scale = _primal(
         problem, weights, violations, noise, others, multipliers, stretch
     )
+    if problem.remainder is not None:  # the penalty is read from the scores, too
+        rounding += noise * jnp.linalg.norm(coefficients)
     feasible, dual = _dual(problem, weights, multipliers, violations)
     dual += others
     slack = jnp.maximum(objective - dual, 0) + rounding

@@ -6,15 +6,13 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from jaxsvm.blocks import Matrix, rounded_up
+from jaxsvm.blocks import Matrix, interleaved, rounded_up
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.settings import Settings
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.spaces import KernelSpace, Space
-
-GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def compact(X: Matrix, linear: bool) -> Matrix:
@@ -72,9 +70,7 @@ def lay_out(
     entries = size**2 if tabled else size * X.shape[1]
     placement = placement.arrange(4 * entries, lanes, tabled or not sparse, isinstance(X, Spread))
     if dual and certified and not isinstance(X, Spread):
-        # In the order of their classes, the rows' coefficients would cancel only at the end of
-        # each sum, and its rounding would be many times larger.
-        rows = rows[np.argsort(rows * GOLDEN_RATIO % 1)]
+        rows = interleaved(rows)
     shares = X.shares(rows) if isinstance(X, Spread) else [rows]
     if isinstance(X, Spread):  # a process pads with a row of its own, even one that is not in use
         size, fillers = max(map(len, shares)), list(X.starts[:-1, None])

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental import sparse
 
+from jaxsvm.blocks import interleaved
 from jaxsvm.decisions import decide
 from jaxsvm.features import Dense, Rows, Table, split
 from jaxsvm.kernels import Kernel
@@ -114,7 +115,12 @@ def solve(
 
     kernel = settings.make_kernel(width, partial(_variance, features, weight))
     linear, strategy = kernel.kind == "linear", settings.strategy(classes)
-    source: Rows | Table = features if linear else Table(_kernel_matrix(kernel, features, features))
+    source: Rows | Table = features
+    back: Any = slice(None)
+    if not linear:
+        order = interleaved(np.arange(rows))
+        source = Table(_kernel_matrix(kernel, features, features)[order][:, order])
+        labels, weight, back = labels[order], weight[order], np.argsort(order)
     offset = jnp.zeros(width, dtype)
     if isinstance(source, Dense) and settings.fit_intercept and settings.task != "one_class":
         offset = lax.stop_gradient(weight @ source.matrix / weight.sum())
@@ -161,7 +167,7 @@ def solve(
     return Solved(
         weights=weights.T[column] if linear else None,
         bias=bias[column],
-        dual_coef=coefficients.T[column],
+        dual_coef=coefficients.T[back][column],
         objective=jnp.where(valid, settings.unit * found.objective.sum(), jnp.nan),
         gap=gap,
         converged=gap <= settings.tol,

@@ -38,7 +38,9 @@ DIABETES = DIABETES[0], scale(DIABETES[1])
 
 
 def twin(estimator, **changes):
-    return getattr(svm, type(estimator).__name__)(**estimator.get_params() | changes)
+    parameters = estimator.get_params() | changes
+    parameters.pop("probability", None)  # its default differs between versions
+    return getattr(svm, type(estimator).__name__)(**parameters)
 
 
 def assert_same(ours, theirs, names, atol):

@@ -194,8 +194,8 @@ def test_rows_in_the_order_of_their_classes_get_an_honest_gap(solver):
     coefficients[getattr(model, "support", ...)] = model.dual_coef
     scores = rbf_kernel(X.astype(float), gamma=0.002) @ coefficients
     true = coefficients @ scores / 2 + 15 * np.maximum(1 - y * (scores + model.bias), 0).sum()
-    assert true - model.objective <= (1e-5 if model.converged else model.gap) * true
-    assert model.converged or solver is solve  # which cannot leave float32
+    assert model.converged
+    assert true == pytest.approx(float(model.objective), rel=1e-5)
 
 
 def test_a_kernel_function_is_read_anew_in_each_fit(two):

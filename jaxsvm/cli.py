@@ -1,24 +1,51 @@
 """The `jaxsvm` command: its options and messages. `jobs` does the work, and alone loads JAX."""
 
+import math
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DATA = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
+_KERNELS = ["rbf", "linear", "poly", "precomputed"]
 _LOSSES = "hinge squared_hinge epsilon_insensitive squared_epsilon_insensitive one_class".split()  # noqa: SIM905
 
-_target = click.option("--target", "-t", metavar="COLUMN", help="The CSV column with the labels.")
-_decimal = click.option(
-    "--decimal", type=click.Choice([".", ","]), default=".", help="A CSV's decimal mark."
-)
-_index_base = click.option(
-    "--index-base", "base", type=click.IntRange(0, 1), help="A LIBSVM file's first index."
-)
+
+def _reading(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how to read data. Those not given are None or empty."""
+    options = [
+        click.option("--target", "-t", metavar="COLUMN", help="The CSV column with the labels."),
+        click.option(
+            "--ignore", metavar="COLUMN", multiple=True, help="A CSV column that is no feature."
+        ),
+        click.option(
+            "--header/--no-header", default=None, help="Without one, CSV columns are 1, 2, …"
+        ),
+        click.option("--decimal", type=click.Choice([".", ","]), help="A CSV's decimal mark."),
+        click.option(
+            "--encoding", metavar="NAME", type=_encoding, help="If not UTF-8: cp1252, utf-16, …"
+        ),
+        click.option(
+            "--index-base", "base", type=click.IntRange(0, 1), help="A LIBSVM file's first index."
+        ),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no text encoding, as cp1252 and utf-16 are") from None
+    return name
 
 
 class _OneLineErrors(click.Group):
@@ -44,46 +71,51 @@ class _OneLineErrors(click.Group):
 def command() -> None:
     """Tune, train and apply support vector machines.
 
-    Data is LIBSVM text, CSV with a header (both also as .gz or .bz2), or .npz with arrays X and y.
+    Data is LIBSVM text or CSV (also as .gz, .bz2 or .xz, or - for standard input), or .npz with
+    arrays X and y.
     """
 
 
 @command.command()
-@click.argument("train", type=_INPUT)
+@click.argument("train", type=_DATA)
 @click.option("--model", "-m", type=_OUTPUT, help="Write the best model to this file.")
 @click.option("--results", type=_OUTPUT, help="Write the table of results as CSV.")
 @click.option("--plot", type=_OUTPUT, help="Draw the scores: .png, .svg or .pdf.")
 @click.option("--scale", is_flag=True, help="Scale each feature by its range in TRAIN.")
-@click.option(
-    "--kernel", type=click.Choice(["rbf", "linear", "poly"]), default="rbf", show_default=True
-)
-@click.option("--loss", type=click.Choice(_LOSSES), default="hinge", show_default=True)
-@click.option("-C", "C", metavar="VALUES", help="The values of C to try, such as 0.1,1,10.")
+@click.option("--kernel", type=click.Choice(_KERNELS), default="rbf", show_default=True)
+@click.option("--loss", type=click.Choice(_LOSSES), help="[default: hinge]")
+@click.option("-C", "C", metavar="VALUES", help="The values of C to try, such as 0.1,1,10 or 2^-5.")
 @click.option("--gamma", metavar="VALUES", help="The values of gamma to try.")
+@click.option(
+    "--class-weight",
+    "weights",
+    metavar="LABEL=WEIGHT",
+    multiple=True,
+    help="Multiply C for a class. Or give 'balanced'.",
+)
 @click.option(
     "--set",
     "others",
     metavar="KEY=VALUES",
     multiple=True,
-    help="Any other keyword of jaxsvm.fit, such as degree=2,3 or class_weight=balanced.",
+    help="Any other keyword of jaxsvm.fit, such as degree=2,3 or penalty=l1.",
 )
 @click.option("--cv", type=click.IntRange(2), help="The number of folds.  [default: 5]")
-@click.option("--validation", type=_INPUT, help="Score on this file, in place of folds.")
+@click.option("--validation", type=_DATA, help="Score on this file, in place of folds.")
 @click.option("--scoring", metavar="NAME", help="Such as f1 or roc_auc.  [default: accuracy or r2]")
 @click.option(
     "--checkpoint",
     type=click.Path(file_okay=False, path_type=Path),
     help="Record finished points here, so that the same command resumes.",
 )
-@_target
-@click.option("--ignore", metavar="COLUMN", multiple=True, help="A CSV column that is no feature.")
-@_decimal
-@_index_base
+@_reading
 @click.option("--progress/--no-progress", default=None, help="By default, shown in a terminal.")
-def search(C: str | None, gamma: str | None, others: Sequence[str], **options: Any) -> None:
+def search(
+    C: str | None, gamma: str | None, weights: Sequence[str], others: Sequence[str], **options: Any
+) -> None:
     """Find the best settings for TRAIN by cross-validation.
 
-    A grid of one point is a plain fit.
+    A grid of one point is a plain fit, unless --cv is given.
     """
     texts = {key: text for key, text in [("C", C), ("gamma", gamma)] if text is not None}
     for key, equals, text in (other.partition("=") for other in others):
@@ -91,27 +123,29 @@ def search(C: str | None, gamma: str | None, others: Sequence[str], **options: A
             raise ValueError(f"--set {key}: give KEY=VALUES, once, for a key with no option")
         texts[key] = text
     values = {key: [_value(word) for word in text.split(",")] for key, text in texts.items()}
+    if weights and "class_weight" in values:
+        raise ValueError("give --class-weight or --set class_weight, not both")
     _check_outputs(
         [options[name] for name in ("model", "results", "plot")],
         [options["train"], options["validation"]],
     )
     from jaxsvm import jobs
 
-    jobs.search(values=values, **options)
+    jobs.search(values=values, class_weight=_class_weight(weights), **options)
 
 
 @command.command()
 @click.argument("model", type=_INPUT)
-@click.argument("data", type=_INPUT)
+@click.argument("data", type=_DATA)
 @click.option("--output", "-o", type=_OUTPUT, help="Write the predictions here, not to the screen.")
+@click.option("--decision-values", is_flag=True, help="Write each row's scores after its label.")
 @click.option("--scoring", metavar="NAME", help="Such as f1 or roc_auc.  [default: accuracy or r2]")
-@_target
-@_decimal
-@_index_base
+@_reading
 def predict(**options: Any) -> None:
     """Write MODEL's prediction for each row of DATA.
 
-    Where DATA has labels, the score is reported too.
+    Where DATA has labels, the score is reported too. DATA is read as the training file was, unless
+    an option says otherwise.
     """
     _check_outputs([options["output"]], [options["model"], options["data"]])
     from jaxsvm import jobs
@@ -138,9 +172,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _value(word: str) -> Any:
     word = word.strip()
     try:
+        if power := re.fullmatch(r"([0-9.]+)\^(.+)", word):
+            return math.pow(float(power[1]), float(power[2]))
         return int(word) if word.isdigit() else float(word)
-    except ValueError:
+    except (ValueError, OverflowError):
         return {"true": True, "false": False, "none": None}.get(word.lower(), word)
+
+
+def _class_weight(texts: Sequence[str]) -> dict[str, Any] | str | None:
+    """Return "balanced", or the weight of each label as it was typed."""
+    text = ",".join(texts)
+    if text in ("", "balanced"):
+        return text or None
+    pairs = list(re.finditer(r"(.+?)=([^,=]+)(?:,|$)", text))
+    if not pairs or pairs[-1].end() < len(text):
+        raise ValueError(f"--class-weight {text}: give LABEL=WEIGHT for some classes, or balanced")
+    return {pair[1].strip(): _value(pair[2]) for pair in pairs}
 
 
 def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from jaxsvm.inputs import check_data
+from jaxsvm.inputs import check_data, check_discrete
 from jaxsvm.model import Model
 from jaxsvm.placement import Placement
 from jaxsvm.progress import Progress
@@ -69,6 +69,8 @@ def fit(
     settings = Settings().change(keywords)
     placement = Placement.choose(devices, memory, X)
     data = check_data(X, y, sample_weight, settings.task, placement.across_hosts)
+    if "loss" not in keywords:
+        check_discrete(data.classes[data.y])
     settings.check(len(data.classes))
     check_effective(settings.departures(), [settings], len(data.classes))
     with Progress(1, progress) as bar:

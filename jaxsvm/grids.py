@@ -20,14 +20,31 @@ def default_grid(kernel: Any, gamma: float, unit: float = 1.0) -> dict[str, list
         gamma: One over a typical squared distance between rows, as `gamma="scale"` gives it.
         unit: The spread of regression targets.
     """
-
-    def around(centre: float, powers: range) -> list[float]:
-        return [2.0 ** (round(math.log2(centre)) + power) for power in powers]
-
     if kernel == "linear":
-        return {"C": around(unit * gamma, range(-6, 9, 2))}
-    grid = {"C": around(unit, range(-2, 7, 2))}
-    return grid | {"gamma": around(gamma, range(-4, 3, 2))} if kernel == "rbf" else grid
+        return {"C": _around(unit * gamma, range(-6, 9, 2))}
+    grid = {"C": _around(unit, range(-2, 7, 2))}
+    return grid | {"gamma": _around(gamma, range(-4, 3, 2))} if kernel == "rbf" else grid
+
+
+def default_epsilon(spread: float) -> list[float]:
+    """Return the power of 2 nearest to a tenth of the regression targets' spread."""
+    return _around(spread / 10, range(1))
+
+
+def _around(centre: float, powers: range) -> list[float]:
+    return [2.0 ** (round(math.log2(centre)) + power) for power in powers]
+
+
+def edges(results: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """Return "smaller" or "larger" for each open-ended key that scores best only at that end."""
+    best, found = results["score"] == np.nanmax(results["score"]), {}
+    for key in "C", "reg", "gamma":
+        values = results.get(key, np.empty(0))
+        if values.dtype.kind in "if" and len(set(values)) > 2:  # of two values, both are ends
+            for side, end in ("smaller", values.min()), ("larger", values.max()):
+                if np.isfinite(end) and (values[best] == end).all():
+                    found[key] = side
+    return found
 
 
 def expand(grid: Grid) -> list[dict[str, Any]]:

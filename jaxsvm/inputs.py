@@ -14,6 +14,7 @@ from jaxsvm.blocks import Matrix, as_floats, row_blocks
 from jaxsvm.hosts import exchange, join
 
 MOST_CLASSES = 10_000
+FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,20 @@ def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool
         X, y, weight = join(X), np.concatenate(exchange(y)), np.concatenate(exchange(weight))
     classes, y = _encode(y) if task == "classification" else (np.empty(0), y)
     return Data(X, y, classes, weight, names)
+
+
+def check_discrete(y: np.ndarray, spelling: str = "loss={!r}") -> None:
+    """Refuse labels that look like regression targets, for a caller who has named no loss."""
+    if y.dtype.kind not in "iuf":
+        return
+    counts = np.unique(y, return_counts=True)[1]
+    single = np.count_nonzero(counts == 1)
+    if len(counts) > FEW_CLASSES and 4 * single >= len(counts):
+        raise ValueError(
+            f"the labels look like amounts, not classes: {single} of their {len(counts)} values "
+            f"occur only once. For regression give {spelling.format('epsilon_insensitive')}, "
+            f"or to make each value a class {spelling.format('hinge')}"
+        )
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:

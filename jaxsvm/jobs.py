@@ -19,8 +19,8 @@ from jaxsvm.blocks import Matrix, as_floats
 from jaxsvm.decisions import choose
 from jaxsvm.files import write_whole
 from jaxsvm.fitting import fit
-from jaxsvm.grids import default_grid
-from jaxsvm.inputs import Data, check_data, check_truth
+from jaxsvm.grids import default_epsilon, default_grid, edges
+from jaxsvm.inputs import Data, check_data, check_discrete, check_truth
 from jaxsvm.model import Model, rescale
 from jaxsvm.readers import Layout, Table, is_number, read
 from jaxsvm.scoring import Outcome, scorer
@@ -37,8 +37,9 @@ def search(
     plot: Path | None,
     scale: bool,
     kernel: str,
-    loss: str,
+    loss: str | None,
     values: dict[str, list[Any]],
+    class_weight: dict[str, Any] | str | None,
     cv: int | None,
     validation: Path | None,
     scoring: str | None,
@@ -47,15 +48,18 @@ def search(
     **reading: Any,
 ) -> None:
     """Tune on a file, print the results, and write the outputs that are named."""
-    task = Settings(loss=loss).change({key: many[0] for key, many in values.items()}).task
+    first = {key: many[0] for key, many in values.items()}
+    settings = Settings(loss=loss or Settings.loss, kernel=kernel).change(first)
+    task, precomputed = settings.task, kernel == "precomputed"
     scorer(scoring, task == "regression")
     if cv and validation:
         raise ValueError("give --cv or --validation, not both")
+    if scale and precomputed:
+        raise ValueError("--scale is for features, and would spoil a precomputed kernel")
     if plot:
         _check_plot(plot)
-    table = read(
-        train, Layout(labels="classes" if task == "classification" else "numbers", **reading)
-    )
+    labels = "classes" if task == "classification" else "numbers"
+    table = read(train, Layout.from_notes({}, labels=labels, precomputed=precomputed, **reading))
     held_out = read(validation, table.layout) if validation else None
     scaling = _ranges(table.X) if scale else None
     X = rescale(table.X, *scaling) if scaling else table.X
@@ -65,16 +69,23 @@ def search(
                 "there are no labels: name a CSV's with --target, or call them y in .npz"
             )
         data = check_data(X, table.y, None, task)
+        if loss is None:
+            check_discrete(_as_numbers(data.classes)[data.y], "--loss {}")
     with _about(validation):
         if held_out and held_out.y is None:
             raise ValueError("there are no labels to score against")
 
-    values = _with_defaults(values, data, kernel, task)
+    values = _with_defaults(values, data, settings) | {"kernel": [kernel]}
     grid = {key: many for key, many in values.items() if len(many) > 1}
-    shared = {key: one[0] for key, one in values.items() if key not in grid}
-    shared |= {"kernel": kernel, "loss": loss, "progress": progress}
-    if plot and len(grid) > 2:
+    if plot and len(grid) not in (1, 2):
         raise ValueError(f"--plot draws one or two varying keys, and this grid varies {list(grid)}")
+    if cv and not grid:
+        shown = [key for key in ("C", "reg", "nu", "gamma") if key in values] or ["kernel"]
+        grid = {key: values[key] for key in shown}
+    shared = {key: one[0] for key, one in values.items() if key not in grid}
+    shared |= {"loss": settings.loss, "progress": progress}
+    if class_weight:
+        shared["class_weight"] = _by_class(class_weight, data.classes)
     if grid:
         pair = None
         if held_out:
@@ -90,14 +101,14 @@ def search(
             **shared,
         )
         _report(found, scoring)
-    elif cv or results or plot or checkpoint:
-        raise ValueError(
-            "a grid of one point is a plain fit, with no --cv, --results, --plot or --checkpoint"
-        )
+        for key, side in edges(found.results).items():
+            click.echo(f"Note: the best {key} is on the grid's edge: try {side} values", err=True)
+    elif results or checkpoint:
+        raise ValueError("without --cv one point is a plain fit, with no --results or --checkpoint")
     best = found.best_model if grid else fit(X, table.y, **shared)
-    notes = {"target": table.layout.target, "index_base": table.layout.base}
-    kept = tuple((key, str(note)) for key, note in notes.items() if note is not None)
-    best = replace(best, scaling=scaling, feature_names=table.layout.names, notes=kept)
+    best = replace(
+        best, scaling=scaling, feature_names=table.layout.names, notes=table.layout.notes()
+    )
     click.echo(best)
 
     if model:
@@ -117,20 +128,20 @@ def predict(
     data: Path,
     output: Path | None,
     scoring: str | None,
+    decision_values: bool,
     target: str | None,
-    decimal: str,
-    base: int | None,
+    **reading: Any,
 ) -> None:
     """Write a prediction for each row of a file, and report the score if it has labels."""
     trained = load(model)
-    notes, text = dict(trained.notes), trained.classes.dtype.kind in "Ub"
-    layout = Layout(
-        target=target or notes.get("target"),
-        labels="text" if text else "numbers",
-        decimal=decimal,
+    layout = Layout.from_notes(
+        dict(trained.notes),
+        target=target,
+        labels="text" if trained.classes.dtype.kind in "Ub" else "numbers",
         names=trained.feature_names,
-        base=int(notes["index_base"]) if base is None and "index_base" in notes else base,
+        precomputed=trained.kernel is not None and trained.kernel.kind == "precomputed",
         width=trained.n_features,
+        **reading,
     )
     table = read(data, layout)
     with _about(data):
@@ -139,7 +150,8 @@ def predict(
         decisions = trained.decision_function(table.X)
         score = None if table.y is None else _score(trained, table, scoring, decisions)
     predicted = choose(decisions, trained.classes, trained.loss == "one_class")
-    lines = _csv([label] for label in predicted.tolist())
+    columns = decisions.reshape(len(predicted), -1).T.tolist() if decision_values else []
+    lines = _csv(zip(predicted.tolist(), *columns, strict=True))
     if output:
         write_whole(output, lines.encode())
     else:
@@ -183,17 +195,45 @@ def _ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros_like(low) if sparse else (low + high) / 2, factor
 
 
+def _as_numbers(classes: np.ndarray) -> np.ndarray:
+    """Return labels such as "12.50" or "12,50" as numbers, if all of them are."""
+    spelt = [str(label).replace(",", ".") for label in classes]
+    return np.array(spelt, float) if all(map(is_number, spelt)) else classes
+
+
+def _by_class(weights: dict[str, Any] | str, classes: np.ndarray) -> dict[Any, Any] | str:
+    """Match the labels that were typed with the data's classes."""
+    if isinstance(weights, str) or not len(classes):
+        return weights
+    labels, numbers, matched = classes.tolist(), _as_numbers(classes).tolist(), {}
+    for typed, weight in weights.items():
+        if typed in map(str, labels):
+            matched[labels[list(map(str, labels)).index(typed)]] = weight
+        elif is_number(typed) and numbers.count(float(typed)) == 1:
+            matched[labels[numbers.index(float(typed))]] = weight
+        else:
+            raise ValueError(f"--class-weight names {typed!r}, but the classes are {labels}")
+    return matched
+
+
 def _with_defaults(
-    values: dict[str, list[Any]], data: Data, kernel: str, task: str
+    values: dict[str, list[Any]], data: Data, settings: Settings
 ) -> dict[str, list[Any]]:
-    """Add the default values of C and gamma where none are given."""
-    if task == "one_class":  # it often has no labels to choose by
+    """Add the default values of C, gamma and epsilon where none are given."""
+    if settings.task == "one_class":  # it often has no labels to choose by
         return values
-    spread = max(data.variance * data.X.shape[1], 0) or 1
-    unit = (data.y.std() or 1) if task == "regression" else 1
-    defaults = default_grid(kernel, 1 / spread, unit)
+    if settings.kernel == "precomputed":  # it is a linear kernel, in the space of its features
+        kernel, spread = "linear", float(data.X.diagonal().mean() - data.X.mean())
+    else:
+        kernel, spread = str(settings.kernel), data.variance * data.X.shape[1]
+    # A squared loss grows with the targets as the penalty does, so its C has no unit.
+    unit = (data.y.std() or 1) if settings.loss == "epsilon_insensitive" else 1
+    defaults = default_grid(kernel, 1 / (max(spread, 0) or 1), unit)
     if "reg" in values:
         del defaults["C"]
+    if settings.task == "regression" and "epsilon" not in values:
+        defaults["epsilon"] = default_epsilon(data.y.std() or 1)
+        click.echo(f"epsilon={defaults['epsilon'][0]}, from the spread of the targets")
     return defaults | values
 
 

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jaxsvm.candidates import Trained
 from jaxsvm.checkpoints import Checkpoint
 from jaxsvm.grids import Grid, column, expand
-from jaxsvm.inputs import check_data
+from jaxsvm.inputs import check_data, check_discrete
 from jaxsvm.judge import Judge
 from jaxsvm.model import Model
 from jaxsvm.placement import Placement
@@ -125,6 +125,8 @@ def grid_search(
         raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
     placement, task = Placement.choose(devices, memory, X), candidates[0].task
     data = check_data(X, y, sample_weight, task, placement.across_hosts)
+    if "loss" not in [*keys, *keywords]:
+        check_discrete(data.classes[data.y])
     check_effective([*keys, *base.departures()], candidates, len(data.classes))
     for settings in candidates:
         settings.check(len(data.classes))

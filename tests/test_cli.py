@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC, OneClassSVM
 
 import jaxsvm
 from jaxsvm.cli import command
+from jaxsvm.grids import edges
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(88, 3))
@@ -33,8 +35,8 @@ def files(tmp_path, monkeypatch):
         dump_svmlight_file(X[rows], 2 * Y[rows] - 1, f"{name}.txt", zero_based=False)
 
 
-def run(line, status=0):
-    result = CliRunner().invoke(command, line, catch_exceptions=False)
+def run(line, status=0, stdin=None):
+    result = CliRunner().invoke(command, line, stdin, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
@@ -104,6 +106,93 @@ def test_regression_and_rows_without_labels():
     assert (float(result.stdout), result.stderr) == (pytest.approx(2.5, abs=0.05), "")
 
 
+@pytest.mark.parametrize("price", ["{}", "{}.0"])
+def test_prices_are_not_taken_for_classes(monkeypatch, price):
+    monkeypatch.delattr("jaxsvm.training.Trainer.train")
+    Path("p.csv").write_text("a,price\n" + "".join(f"1,{price.format(n)}\n" for n in range(30)))
+    assert "--loss epsilon_insensitive" in run("search p.csv -t price", status=1).stderr
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_the_default_regression_grid_follows_the_targets(loss):
+    rows, scores = X[TRAIN] / [1, 1000, 0.01], []
+    for unit in 1, 1024:
+        np.savez("train.npz", X=rows, y=unit * (1.05 + 0.02 * rows[:, 0]))
+        run(f"search train.npz --kernel linear --loss {loss} --results r.csv")
+        scores.append(pd.read_csv("r.csv").score)
+    assert scores[0].max() > 0.98
+    np.testing.assert_allclose(*scores, atol=0.01)
+
+
+def test_predict_reads_as_training_did_unless_told():
+    frame = pd.DataFrame(X, columns=list("abç")).assign(kind=np.array(["é", "e"])[Y])
+    for name, rows in ("train", TRAIN), ("test", TEST):
+        frame[rows].to_csv(f"{name}.csv", sep=";", decimal=",", encoding="cp1252")
+    frame[TEST].to_csv("plain.csv")
+    reading = '-t kind --ignore "" --decimal , --encoding cp1252'
+    run(f"search train.csv {reading} --scale -C 2 --gamma 1 -m m")
+    expected = jaxsvm.load("m").predict(X[TEST]).tolist()
+    assert run("predict m test.csv").stdout.split() == expected
+    assert run("predict m plain.csv --decimal . --encoding utf-8").stdout.split() == expected
+    assert "--decimal ." in run("predict m plain.csv --encoding utf-8", status=1).stderr
+
+
+def test_class_weights_and_decision_values_through_standard_input():
+    line = "search - --scale -C 2^1 --gamma 2^-1 --class-weight +1=4,-1=0.5 -m m"
+    run(line, stdin=Path("train.txt").read_text())
+    svc = SVC(C=2, gamma=0.5, class_weight={1: 4, -1: 0.5}, tol=1e-8)
+    oracle = make_pipeline(MinMaxScaler((-1, 1)), svc).fit(X[TRAIN], 2 * Y[TRAIN] - 1)
+    printed = run("predict m - --decision-values", stdin=Path("test.txt").read_text()).stdout
+    labels, scores = np.loadtxt(printed.split(), delimiter=",").T
+    np.testing.assert_allclose(scores, oracle.decision_function(X[TEST]), atol=0.02)
+    np.testing.assert_array_equal(labels, np.sign(scores))
+
+
+def test_a_csv_without_a_header():
+    np.savetxt("train.data", np.c_[Y, X][TRAIN], "%.10g", ",")
+    np.savetxt("new.data", X[TEST], "%.10g", ",")
+    run("search train.data --no-header -t 1 --scale -C 2 --gamma 1 -m m")
+    oracle = make_pipeline(MinMaxScaler((-1, 1)), SVC(C=2, gamma=1, tol=1e-8))
+    expected = oracle.fit(X[TRAIN], Y[TRAIN]).predict(X[TEST])
+    assert run("predict m new.data").stdout.split() == expected.astype(str).tolist()
+    assert "on 48 rows" in run("predict m train.data").stderr
+
+
+def test_a_precomputed_kernel_in_libsvms_format():
+    gram = rbf_kernel(X / [1, 1000, 0.01], X[TRAIN] / [1, 1000, 0.01])
+    numbered = np.c_[1 : len(X) + 1, gram]
+    dump_svmlight_file(numbered[TRAIN][::-1], Y[TRAIN][::-1], "train.txt")
+    dump_svmlight_file(numbered[TEST], Y[TEST], "test.txt")
+    assert "--kernel precomputed" in run("search train.txt", status=1).stderr
+    run("search train.txt --kernel precomputed -m m --results r.csv")
+    results = pd.read_csv("r.csv")
+    oracle = SVC(kernel="precomputed", C=results.C[results.score.idxmax()], tol=1e-8)
+    expected = oracle.fit(gram[TRAIN], Y[TRAIN]).predict(gram[TEST])
+    assert run("predict m test.txt").stdout.split() == expected.astype(str).tolist()
+
+
+def test_one_setting_is_cross_validated_as_in_a_grid():
+    result = run("search train.txt --scale -C 2^-9,2^-7,2 --gamma 2 --results grid.csv")
+    assert result.stderr == "Note: the best C is on the grid's edge: try larger values\n"
+    result = run("search train.txt --scale -C 2 --gamma 2 --cv 5")
+    score = pd.read_csv("grid.csv").score[2]
+    assert f"Best: C=2, gamma=2 (held-out accuracy {score:.4f})" in result.stdout
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("C", "scores", "expected"),
+    [
+        ([4, 1, 2], [0, 1, np.nan], {"C": "smaller"}),
+        ([1, 2, 4], [1, 1, 0], {}),
+        ([1, 2], [0, 1], {}),
+        ([1, 2, np.inf], [0, 0, 1], {}),
+    ],
+)
+def test_an_edge_counts_only_where_going_further_may_help(C, scores, expected):
+    assert edges({"C": np.array(C), "score": np.array(scores)}) == expected
+
+
 def test_a_one_class_model_needs_no_labels():
     run("search train.csv --ignore kind --loss one_class --scale --set nu=0.25 -m m")
     oracle = make_pipeline(MinMaxScaler((-1, 1)), OneClassSVM(nu=0.25, tol=1e-8)).fit(X[TRAIN])
@@ -131,6 +220,11 @@ def test_a_one_class_model_needs_no_labels():
         ("search train.txt --set kernel=poly", "--set kernel"),
         ("search train.txt --scoring best", "scoring must be"),
         ("search train.txt -C 1 --gamma 1 --results r.csv", "plain fit"),
+        ("search train.txt -C 2^9999", "C must be positive"),
+        ("search train.txt --encoding excel", "'excel' is no text encoding"),
+        ("search train.txt --class-weight 2=5", "names '2', but the classes are [-1, 1]"),
+        ("search train.txt --class-weight 1=2,5", "give LABEL=WEIGHT"),
+        ("search train.txt --kernel precomputed --scale", "--scale is for features"),
         ("predict train.txt test.txt", "train.txt is cut short, or is not a jaxsvm model"),
         ("predict train.txt test.txt -o test.txt", "would overwrite test.txt"),
     ],
@@ -156,6 +250,14 @@ def test_help_loads_no_numerical_library():
         "assert not {'jax', 'numpy'} & set(sys.modules); assert 'fit' in dir(jaxsvm)"
     )
     assert "--scale" in python("-c", script)
+
+
+def test_reading_libsvm_text_loads_neither_scikit_learn_nor_pandas():
+    python(
+        "-c",
+        "import sys, pathlib, jaxsvm.jobs as j; j.read(pathlib.Path('train.txt'), j.Layout());"
+        "assert not {'sklearn', 'pandas'} & set(sys.modules)",
+    )
 
 
 def test_every_lazy_name_loads():

@@ -9,8 +9,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_proven
+from sklearn.datasets import load_diabetes
 
-from jaxsvm import Descent, DualAscent, fit
+from jaxsvm import Descent, DualAscent, fit, grid_search
+from jaxsvm.estimators import SVC, LinearSVC
+from jaxsvm.inputs import check_discrete
 
 TIGHT = {"tol": 1e-9}
 SGD = Descent(optax.sgd, learning_rate=0.1)
@@ -167,6 +170,39 @@ def test_rows_to_predict_are_never_misread(two, kernel):
     with pytest.raises(ValueError, match=r"column 1 .*'c'.*'b'"):
         model.predict(frame[list("acbd")])
     assert model.predict(frame[:0]).shape == (0,)
+
+
+def test_amounts_are_not_taken_for_classes(compiles):
+    X, y = load_diabetes(return_X_y=True)
+    with pytest.raises(ValueError, match=r"214 values.*'epsilon_insensitive'.*'hinge'"):
+        fit(X, y)
+    with pytest.raises(ValueError, match="amounts"):
+        grid_search(X, y.astype(int), {"C": [1, 2]})
+    assert not compiles
+
+
+def test_few_or_repeated_or_worded_labels_are_classes():
+    repeated = np.r_[np.arange(24), np.arange(18)]
+    for labels in np.arange(20), np.r_[repeated, 18], np.arange(99).astype(str):
+        check_discrete(labels)
+    with pytest.raises(ValueError, match="6 of their 24"):
+        check_discrete(repeated)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda X, y: fit(X, y, loss="hinge"),
+        lambda X, y: grid_search(X, y, {"loss": ["hinge"]}, validation=(X, y)),
+        SVC().fit,
+        LinearSVC().fit,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+def test_a_named_loss_takes_any_whole_numbers_for_classes(monkeypatch, two, train):
+    monkeypatch.delattr("jaxsvm.training.Trainer.train")
+    with pytest.raises(AttributeError, match="train"):
+        train(two[0], np.arange(len(two[0])) % 40)
 
 
 def test_masked_entries_are_refused(two):

@@ -154,7 +154,7 @@ class SVC(ClassifierMixin, _KernelEstimator):
         if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
             raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {shape!r}")
         own = {"C": self.C, "class_weight": self.class_weight, "multiclass": "ovo"}
-        return super()._keywords(y) | own
+        return super()._keywords(y) | own | {"loss": "hinge"}
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
         super()._adopt(model, X, y, weight)

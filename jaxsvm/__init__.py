@@ -3,6 +3,8 @@
 import importlib
 import typing
 
+from jaxsvm import forks as forks
+
 if typing.TYPE_CHECKING:
     from jaxsvm.fitting import fit as fit
     from jaxsvm.losses import dual_objective as dual_objective

@@ -1,7 +1,6 @@
 """Passes over a large host matrix, a block of rows at a time, so that none copies it whole."""
 
 import math
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,11 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxsvm import limits
+
 Matrix = Any
 """A NumPy array, a JAX array or a SciPy CSR array."""
 
 BLOCK_ENTRIES = 2**19
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = limits.cores()
 
 
 def row_blocks(X: Matrix) -> list[slice]:

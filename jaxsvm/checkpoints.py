@@ -103,6 +103,8 @@ def _pieces(value: Any, outer: tuple[int, ...]) -> Iterator[bytes]:
     """Spell a value out, in the same way in every process. `outer` holds what contains it."""
     if id(value) in outer:
         return
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = str(value.dtype), jax.random.key_data(value)
     if isinstance(value, Spread):
         yield from (digest.tobytes() for digest in exchange(_digest(value.local)))
     elif isinstance(value, np.ndarray | jax.Array) and value.dtype != object:

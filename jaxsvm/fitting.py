@@ -6,6 +6,7 @@ from typing import Any
 from jax.sharding import Mesh
 
 from jaxsvm.inputs import check_data, check_discrete
+from jaxsvm.isolation import isolated
 from jaxsvm.model import Model
 from jaxsvm.placement import Placement
 from jaxsvm.progress import Progress
@@ -14,6 +15,7 @@ from jaxsvm.training import Trainer
 from jaxsvm.verdicts import failure, warn_unproven
 
 
+@isolated()
 def fit(
     X: Any,
     y: Any = None,

@@ -12,6 +12,7 @@ from jax.experimental import sparse as jax_sparse
 
 from jaxsvm.blocks import Matrix, as_floats, row_blocks
 from jaxsvm.hosts import exchange, join
+from jaxsvm.isolation import adopted
 
 MOST_CLASSES = 10_000
 FEW_CLASSES = 20
@@ -105,7 +106,9 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
     """Return X as finite numbers in two dimensions, without changing or needlessly copying it."""
     if isinstance(X, jax_sparse.JAXSparse):
         X = _to_scipy(X)
-    if not scipy.sparse.issparse(X) and not isinstance(X, jax.Array):
+    if isinstance(X, jax.Array):
+        X = adopted(X)
+    elif not scipy.sparse.issparse(X):
         X = _numbers(X, name)
     if X.ndim != 2:
         raise ValueError(

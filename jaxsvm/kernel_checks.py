@@ -7,7 +7,7 @@ import scipy.linalg
 from jaxsvm.blocks import Matrix, middle, row_blocks
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
-from jaxsvm.placement import Placement
+from jaxsvm.placement import Placement, host_device
 from jaxsvm.tiles import Tiles, offset_for
 
 SAMPLE = 2048
@@ -48,7 +48,7 @@ def _sample(kernel: Kernel, X: Matrix, rows: np.ndarray) -> np.ndarray:
     rows = np.resize(rows, max(64, len(rows)))
     if kernel.kind != "precomputed":
         X, rows = X[rows], np.arange(len(rows))
-    host = Placement.choose(jax.local_devices(backend="cpu")[:1], None, None)
+    host = Placement.choose([host_device()], None, None)
     with jax.enable_x64(True), jax.default_device(host.devices[0]):
         centre = middle(X, rows) if kernel.kind == "rbf" else None
         tiles = Tiles(kernel, offset_for(kernel, X, centre), np.dtype(np.float64))

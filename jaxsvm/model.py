@@ -10,7 +10,9 @@ import scipy.sparse
 
 from jaxsvm.blocks import Matrix, middle, times
 from jaxsvm.decisions import choose, decide
+from jaxsvm.forks import check_not_forked
 from jaxsvm.inputs import check_like, check_truth, check_weights
+from jaxsvm.isolation import isolated
 from jaxsvm.kernels import Kernel
 from jaxsvm.pytrees import Leaf, pytree, static
 from jaxsvm.scoring import Outcome, Scoring, scorer
@@ -86,12 +88,17 @@ class Model:
         """Return the raw scores, shape (rows, outputs): for one-vs-one, those of the pairs."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias)):
             return self._traced_outputs(jnp.asarray(X))
+        with isolated():
+            return self._host_outputs(X)
+
+    def _host_outputs(self, X: Any) -> np.ndarray:
         X = self._scaled(check_like(X, self.n_features, self.feature_names))
         if self.kernel is None:
             scores = times(X, np.asarray(self.weights).reshape(self.n_features, -1))
             return np.add(scores, np.asarray(self.bias), out=scores)
         if not len(self.support) or not X.shape[0]:
             return np.zeros((X.shape[0], np.size(self.bias))) + self.bias
+        check_not_forked()
         with jax.enable_x64(self.double):
             tiles, basis = self._prepared
             scores = tiles.product(basis, X, np.arange(X.shape[0])).T + self.bias

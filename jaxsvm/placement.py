@@ -4,7 +4,7 @@ Several devices are used in one of two ways. Either each holds all the data and 
 grid's lanes, and they exchange nothing, or each holds a share of the rows and works on every lane.
 """
 
-import os
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -14,7 +14,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxsvm import limits
 from jaxsvm.blocks import CORES
+from jaxsvm.forks import check_not_forked
 from jaxsvm.hosts import exchange
 from jaxsvm.programs import compiled
 
@@ -38,6 +40,7 @@ class Placement:
         cls, devices: Sequence[Any] | Mesh | None, memory: float | None, X: Any
     ) -> "Placement":
         """Use the devices that the user names, else those that hold X, else all local ones."""
+        check_not_forked()
         named, spread = devices is not None, jax.process_count() > 1
         resident = isinstance(X, jax.Array) and X.committed
         if isinstance(devices, Mesh):
@@ -57,10 +60,12 @@ class Placement:
             or not all(isinstance(d, jax.Device) for d in devices)
         ):
             raise ValueError(f"devices must be a list of JAX devices or a mesh, not {devices!r}")
-        if memory is not None and not (isinstance(memory, int | float) and memory > 0):
+        if isinstance(memory, np.ndarray | jax.Array) and memory.ndim == 0:
+            memory = memory.item()
+        if memory is not None and not (isinstance(memory, numbers.Real) and memory > 0):
             raise ValueError(f"memory must be a positive number of bytes, not {memory!r}")
         sharded = resident and not X.sharding.is_fully_replicated
-        placement = cls(tuple(devices), memory or _capacity(devices), sharded, named)
+        placement = cls(tuple(devices), float(memory or _capacity(devices)), sharded, named)
         if placement.across_hosts:  # all must reach the same decisions, and hold rows in order
             ordered = tuple(sorted(devices, key=lambda device: device.process_index))
             return replace(
@@ -113,7 +118,7 @@ class Placement:
         if double and self.devices[0].platform not in ("cpu", "gpu"):
             everywhere = jax.devices("cpu") if self.across_hosts else []
             hosts = {device.process_index: device for device in everywhere}
-            devices = tuple(hosts.values()) or tuple(jax.local_devices(backend="cpu")[:1])
+            devices = tuple(hosts.values()) or (host_device(),)
             return Placement(devices, _capacity(devices), self.split_rows and self.across_hosts)
         return self
 
@@ -196,6 +201,14 @@ def _over_lanes(
     return compiled(mapped, **options)
 
 
+def host_device() -> Any:
+    """Return this process's CPU, or its first device where `JAX_PLATFORMS` leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
 def _slight(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray) and leaf.nbytes <= 2**17
 
@@ -208,5 +221,4 @@ def _capacity(devices: Sequence[Any]) -> float:
     """Return what each device can spare: most of an accelerator, or half of the host."""
     if limit := (_local(devices)[0].memory_stats() or {}).get("bytes_limit"):
         return 0.9 * limit
-    pages = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 16e9
-    return pages / 2 / len(_local(devices))
+    return limits.memory() / 2 / len(_local(devices))

@@ -13,6 +13,7 @@ from jaxsvm.candidates import Trained
 from jaxsvm.checkpoints import Checkpoint
 from jaxsvm.grids import Grid, column, expand
 from jaxsvm.inputs import check_data, check_discrete
+from jaxsvm.isolation import isolated
 from jaxsvm.judge import Judge
 from jaxsvm.model import Model
 from jaxsvm.placement import Placement
@@ -73,6 +74,7 @@ class Search:
         return f"Search({points} points, best {self.best_params} with score {self.best_score:.4f})"
 
 
+@isolated()
 def grid_search(
     X: Any,
     y: Any,

@@ -11,6 +11,7 @@ import jax
 import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
 from threadpoolctl import ThreadpoolController
 
+from jaxsvm.isolation import isolated
 from jaxsvm.progress import Progress, Stopped
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def side_by_side(
     x64, device = jax.enable_x64.value, jax.default_device.value  # a new thread has neither
 
     def task(item: Any) -> T:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with isolated(), jax.enable_x64(x64), jax.default_device(device):
             return work(item)
 
     with ThreadPoolExecutor(count) as threads:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxsvm.certificate import certify
@@ -43,6 +42,8 @@ class Descent(Optimised):
         array([0.5])
     """
 
+    OWN = "steps", "batch_size", "seed", "init_scale"
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -54,18 +55,19 @@ class Descent(Optimised):
         **options: Any,
     ) -> None:
         own = {"steps": steps, "batch_size": batch_size, "seed": seed}
-        super().__init__(optimizer, own | {"init_scale": float(init_scale)}, options)
+        super().__init__(optimizer, **own, init_scale=float(init_scale), **options)
 
     def batch_size(self, rows: int) -> int:
         """Return how many of so many rows one step reads."""
-        return min(self._own["batch_size"] or rows, rows)
+        return min(self._fixed["batch_size"] or rows, rows)
 
     def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:
         noise = jax.random.normal(self._key(self.steps), guess.weights.shape, jnp.float32)
-        params = self._own["init_scale"] * noise.astype(problem.y.dtype), jnp.zeros_like(guess.bias)
+        weights = self._numbers["init_scale"] * noise.astype(problem.y.dtype)
+        params = weights, jnp.zeros_like(guess.bias)
         rows = len(_population(problem))
         slopes = jnp.zeros_like(guess.multipliers) if self.batch_size(rows) == rows else None
-        return State(params, self._transformation().init(params), slopes)
+        return State(params, self._build().init(params), slopes)
 
     def step(
         self, problem: Problem, geometry: Geometry, state: State, clock: Array
@@ -81,25 +83,23 @@ class Descent(Optimised):
             return problem.unit * problem.objective(*params)
 
         value, gradient = jax.value_and_grad(objective)(state.params)
-        updates, optimizer = self._transformation().update(
-            gradient, state.optimizer, state.params, value=value, grad=gradient, value_fn=objective
+        params, optimizer = self._build().step(
+            objective, value, gradient, state.optimizer, state.params
         )
-        # Waiting for the value lets XLA update the weights in place.
-        updates = jax.tree.map(lambda update: jnp.where(jnp.isnan(value), value, update), updates)
-        params: Any = optax.apply_updates(state.params, updates)
         return State(params, optimizer, slopes), value / problem.unit
 
     @jax.default_matmul_precision("highest")
     def solution(self, problem: Problem, geometry: Geometry, state: State) -> Solution:
+        weights, bias = self._build().evaluation_params(state.optimizer, state.params)
         slopes = state.slopes
         if slopes is None or problem.loss.squared:
-            slopes = problem.slopes(problem.scores(*state.params))
+            slopes = problem.slopes(problem.scores(weights, bias))
         # A mean never quite forgets: rows that left the margin long ago keep a trace.
         multipliers = problem.loss.project(jnp.where(slopes > 1e-3 * slopes.max(), slopes, 0))
-        return certify(problem, *state.params, multipliers, None, stretch=False)
+        return certify(problem, weights, bias, multipliers, None, stretch=False)
 
     def _key(self, clock: Leaf) -> Array:
-        return jax.random.fold_in(jax.random.key(self._own["seed"]), clock)
+        return jax.random.fold_in(jax.random.key(self._fixed["seed"]), clock)
 
     def _batch(self, problem: Problem, clock: Array) -> Problem:
         """Return the problem on a batch, weighted to estimate the whole without bias."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxsvm.certificate import certify
@@ -35,12 +34,14 @@ class DualAscent(Optimised):
         array([-0.5,  0.5])
     """
 
+    OWN = ("steps",)
+
     def __init__(self, optimizer: Optimizer, *, steps: int = 1000, **options: Any) -> None:
-        super().__init__(optimizer, {"steps": steps}, options)
+        super().__init__(optimizer, steps=steps, **options)
 
     def start(self, problem: Problem, geometry: Geometry, guess: Solution) -> State:
         alpha = jnp.zeros_like(problem.y)
-        return alpha, self._transformation().init(alpha)
+        return alpha, self._build().init(alpha)
 
     @jax.default_matmul_precision("highest")
     def step(
@@ -57,10 +58,7 @@ class DualAscent(Optimised):
             # The part along y is the intercept, and stays at the optimum. An optimiser that
             # rescales each coordinate would turn it into a drift that the projection cannot undo.
             gradient += y * _intercept(-y * gradient, y, alpha, upper)
-        updates, optimizer = self._transformation().update(
-            gradient, optimizer, alpha, value=value, grad=gradient, value_fn=loss
-        )
-        z: Any = optax.apply_updates(alpha, updates)
+        z, optimizer = self._build().step(loss, value, gradient, optimizer, alpha)
         alpha = project_balanced(z, y, upper) if problem.intercept else project_box(z, 0, upper)
         return (alpha, optimizer), -value / problem.unit
 

@@ -1,59 +1,75 @@
 """What the solvers that follow an Optax optimiser have in common."""
 
-import copy
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 
-Optimizer: TypeAlias = Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+if TYPE_CHECKING:
+    from optax import GradientTransformation, MultiSteps
+
+    from jaxsvm.solvers.optimisers import Optimiser
+
+Optimizer: TypeAlias = "Callable[..., Any] | GradientTransformation | MultiSteps"
+
+
+@dataclass(frozen=True, eq=False)
+class _Constant:
+    """An array, such as a random key, that is compared by identity and so can be static."""
+
+    array: Any
 
 
 class Optimised:
     """A fixed number of steps with an Optax optimiser.
 
-    Its real-valued options are the leaves of the pytree, so a grid sweeps them under `vmap`.
+    Its real-valued keywords are the leaves of the pytree, so a grid sweeps them under `vmap`.
     Everything else, such as a schedule or the number of steps, shapes the compiled program.
     """
 
-    def __init__(self, optimizer: Optimizer, own: dict[str, Any], options: dict[str, Any]) -> None:
-        if not callable(optimizer) and not isinstance(optimizer, optax.GradientTransformation):
+    OWN: ClassVar[tuple[str, ...]]
+    """The keywords that are the solver's, and not the optimiser's."""
+
+    def __init__(self, optimizer: Optimizer, **keywords: Any) -> None:
+        if not callable(optimizer) and not all(hasattr(optimizer, m) for m in ("init", "update")):
             raise ValueError(f"optimizer must be like optax.sgd or optax.sgd(0.1): {optimizer!r}")
-        self._optimizer, self._own, self._options = optimizer, own, options
-        self._check()
+        keywords = {name: _checked(name, value) for name, value in keywords.items()}
+        self._optimizer = optimizer
+        self._numbers = {k: v for k, v in keywords.items() if isinstance(v, float)}
+        self._fixed = {k: v for k, v in keywords.items() if k not in self._numbers}
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node_class(cls)
 
     def __repr__(self) -> str:
-        keywords = ", ".join(f"{k}={v!r}" for k, v in (self._options | self._own).items())
-        name = getattr(self._optimizer, "__name__", "optimizer")
-        return f"{type(self).__name__}({name}, {keywords})"
+        keywords = self._options | {name: self._values[name] for name in self.OWN}
+        listed = ", ".join(f"{name}={value!r}" for name, value in keywords.items())
+        return (
+            f"{type(self).__name__}({getattr(self._optimizer, '__name__', 'optimizer')}, {listed})"
+        )
 
     @property
     def steps(self) -> int:
-        return self._own["steps"]
+        return self._fixed["steps"]
 
     @property
     def keywords(self) -> list[str]:
         """The names that a grid may vary."""
         if not callable(self._optimizer):
-            return list(self._own)
+            return list(self.OWN)
         parameters = inspect.signature(self._optimizer).parameters.values()
         named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        return list(dict.fromkeys([*self._own, *self._options, *named]))
+        return list(dict.fromkeys([*self.OWN, *self._options, *named]))
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values for some keywords."""
-        other = copy.copy(self)
-        other._own = {name: changes.pop(name, value) for name, value in self._own.items()}
-        other._options = self._options | changes
-        other._check()
+        other = object.__new__(type(self))
+        Optimised.__init__(other, self._optimizer, **self._numbers | self._fixed | changes)
         return other
 
     def check_complete(self) -> None:
@@ -69,47 +85,43 @@ class Optimised:
     def finished(self, state: Any, clock: Array) -> Array:
         return clock >= self.steps
 
-    def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        built = self._optimizer(**self._options) if callable(self._optimizer) else self._optimizer
-        return optax.with_extra_args_support(built)
-
-    def _check(self) -> None:
-        for name, value in self._own.items():
-            least = 0 if name == "seed" else 1
-            counted = name in ("steps", "seed") or (name == "batch_size" and value is not None)
-            if counted and not (isinstance(value, numbers.Integral) and int(value) >= least):
-                raise ValueError(f"{name} must be a whole number of at least {least}: {value!r}")
-        rate = self._options.get("learning_rate")
-        if isinstance(rate, numbers.Real):
-            if not 0 < float(rate) < np.inf:
-                raise ValueError(f"learning_rate must be positive and finite: {rate!r}")
-            self._options = self._options | {"learning_rate": float(rate)}
-
     def tree_flatten(self) -> tuple[list[Any], Any]:
-        swept = [
-            (group, name)
-            for group, values in (("_own", self._own), ("_options", self._options))
-            for name, value in values.items()
-            if isinstance(value, float | np.floating)
-        ]
-        names = getattr(self, "_swept", None) or tuple(swept)
-        fixed = tuple(
-            (group, name, value)
-            for group in ("_own", "_options")
-            for name, value in getattr(self, group).items()
-            if (group, name) not in names
-        )
-        return [getattr(self, group)[name] for group, name in names], (
-            self._optimizer,
-            names,
-            fixed,
-        )
+        return [self._numbers], (self._optimizer, tuple(sorted(self._fixed.items())))
 
     @classmethod
-    def tree_unflatten(cls, structure: Any, leaves: list[Any]) -> Self:
+    def tree_unflatten(cls, structure: Any, children: list[Any]) -> Self:
         self = object.__new__(cls)
-        self._optimizer, names, fixed = structure
-        vars(self).update(_own={}, _options={}, _swept=names)
-        for group, name, value in (*fixed, *((*n, v) for n, v in zip(names, leaves, strict=True))):
-            getattr(self, group)[name] = value
+        self._optimizer, self._fixed, self._numbers = structure[0], dict(structure[1]), children[0]
         return self
+
+    @property
+    def _values(self) -> dict[str, Any]:
+        fixed = {k: v.array if isinstance(v, _Constant) else v for k, v in self._fixed.items()}
+        return self._numbers | fixed
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {name: value for name, value in self._values.items() if name not in self.OWN}
+
+    def _build(self) -> "Optimiser":
+        from jaxsvm.solvers.optimisers import Optimiser
+
+        return Optimiser(self._optimizer, self._options)
+
+
+def _checked(name: str, value: Any) -> Any:
+    """Return a keyword's value, with a number of any kind as a Python number."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        if value.ndim or jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = _Constant(value)
+        else:
+            value = value.item()
+    if name in ("steps", "seed") or (name == "batch_size" and value is not None):
+        least = 0 if name == "seed" else 1
+        if not (isinstance(value, int) and value >= least):
+            raise ValueError(f"{name} must be a whole number of at least {least}: {value!r}")
+    if name in ("learning_rate", "init_scale") and isinstance(value, numbers.Real):
+        value = float(value)
+        if name == "learning_rate" and not 0 < value < np.inf:
+            raise ValueError(f"learning_rate must be positive and finite: {value!r}")
+    return value

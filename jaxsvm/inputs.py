@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import jax
 import numpy as np
@@ -172,7 +172,7 @@ def check_labels(y: Any, rows: int) -> np.ndarray:
             raise ValueError("y mixes text with other kinds of label; use one kind")
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        row = np.flatnonzero(~np.isfinite(labels))[0]
+        row = int(np.isfinite(labels).argmin())
         raise ValueError(f"y has a missing label (NaN or inf) in row {row}")
     return labels
 
@@ -229,7 +229,7 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def _not_finite(name: str, row: int, column: int) -> ValueError:
+def _not_finite(name: str, row: SupportsIndex, column: SupportsIndex) -> ValueError:
     return ValueError(f"{name} holds NaN or inf in row {row}, column {column}")
 
 

@@ -22,7 +22,7 @@ from jaxsvm.fitting import fit
 from jaxsvm.grids import default_epsilon, default_grid, edges
 from jaxsvm.inputs import Data, check_data, check_discrete, check_truth
 from jaxsvm.model import Model, rescale
-from jaxsvm.readers import Layout, Table, is_number, read
+from jaxsvm.readers import STANDARD_INPUT, Layout, Table, is_number, read
 from jaxsvm.scoring import Outcome, scorer
 from jaxsvm.search import Search, grid_search
 from jaxsvm.settings import Settings
@@ -54,6 +54,8 @@ def search(
     scorer(scoring, task == "regression")
     if cv and validation:
         raise ValueError("give --cv or --validation, not both")
+    if train == validation == STANDARD_INPUT:
+        raise ValueError("standard input can be TRAIN or --validation, not both")
     if scale and precomputed:
         raise ValueError("--scale is for features, and would spoil a precomputed kernel")
     if plot:
@@ -80,8 +82,8 @@ def search(
     if plot and len(grid) not in (1, 2):
         raise ValueError(f"--plot draws one or two varying keys, and this grid varies {list(grid)}")
     if cv and not grid:
-        shown = [key for key in ("C", "reg", "nu", "gamma") if key in values] or ["kernel"]
-        grid = {key: values[key] for key in shown}
+        grid = {key: values[key] for key in ("C", "reg", "nu", "gamma") if key in values}
+        grid = grid or {"kernel": [kernel]}
     shared = {key: one[0] for key, one in values.items() if key not in grid}
     shared |= {"loss": settings.loss, "progress": progress}
     if class_weight:

@@ -220,6 +220,7 @@ def test_a_one_class_model_needs_no_labels():
         ("search train.txt --set kernel=poly", "--set kernel"),
         ("search train.txt --scoring best", "scoring must be"),
         ("search train.txt -C 1 --gamma 1 --results r.csv", "plain fit"),
+        ("search - --validation -", "standard input can be"),
         ("search train.txt -C 2^9999", "C must be positive"),
         ("search train.txt --encoding excel", "'excel' is no text encoding"),
         ("search train.txt --class-weight 2=5", "names '2', but the classes are [-1, 1]"),

@@ -53,8 +53,8 @@ def test_libsvm_gives_the_clean_result(reading, name, content):
 
 def test_libsvm_equals_scikit_learns_reading(tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "data"
-    rows = rng.normal(size=(50, 9)) * 10.0 ** rng.integers(-30, 30, 9) * (rng.random((50, 9)) < 0.2)
-    dump_svmlight_file(rows, rng.normal(size=50), str(path), zero_based=False)
+    rows = rng.normal(size=(99, 9)) * 10.0 ** rng.integers(-30, 30, 9) * (rng.random((99, 9)) < 0.2)
+    dump_svmlight_file(rows, rng.normal(size=99), str(path), zero_based=False)
     table, (expected, y) = read(path, Layout()), load_svmlight_file(path)
     np.testing.assert_array_equal(table.X.toarray(), expected.toarray())
     np.testing.assert_array_equal(table.y, y)
@@ -94,6 +94,7 @@ def test_a_test_file_takes_the_training_files_base_and_width(reading):
         ("1 1:1 1:2\n", None, "line 1.*unique"),
         ("1\n1 1:1 2 3:4:5\n", None, "line 2.*See '2'"),
         ("1 1.5:1\n", None, "line 1.*See '1.5:1'"),
+        pytest.param("1 1:1\n" * 99 + "1 1:1-2\n", None, "line 100.*See '1:1-2'", id="late"),
         ("1 -1:1\n", None, "line 1"),
         ("1:1 2:1\n", None, "line 1"),
         (LIBSVM.encode("utf-16"), None, "line 1.*--encoding"),
@@ -122,6 +123,7 @@ def test_bad_libsvm_names_file_place_and_cause(reading, content, layout, message
         CSV.replace(",", " | "),
         CSV.replace(",", ", "),
         CSV.replace("kind", " KIND "),
+        CSV.replace("-3", "−3"),
         CSV.replace("\n", "\r\n"),
         CSV.replace("\n", ",,\n"),
         CSV.replace("\n", "\n\n,,,\n  \n"),
@@ -225,6 +227,7 @@ def test_later_csv_files_are_matched_by_column_name(reading):
         ("a,kind\n1,5,x\n", "line 2 has more fields"),
         ("Title\na,kind\n1,5,6,7,x\n", ".*line 3"),
         ("a;kind\n1,5;x\n", "line 2.*--decimal"),
+        ("a;kind\n1,234.5;x\n", "line 2.*no thousands separators"),
         ("id,a,kind\nu,1,x\n", "line 2.*--ignore"),
         (",a,kind\n0,1,x\n", 'column 1 has values but no name.*--ignore ""'),
         ("a,a,kind\n1,2,x\n", "columns 1 and 2 are both named 'a'"),

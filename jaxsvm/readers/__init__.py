@@ -12,7 +12,7 @@ from jaxsvm.readers.libsvm import read_libsvm
 from jaxsvm.readers.npz import read_npz
 from jaxsvm.readers.tabular import read_csv
 
-__all__ = ["Layout", "Table", "is_number", "read"]
+__all__ = ["STANDARD_INPUT", "Layout", "Table", "is_number", "read"]
 
 _DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error
 

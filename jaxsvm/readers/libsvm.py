@@ -1,9 +1,10 @@
 """LIBSVM text: a row is `label index:value …`."""
 
 import array
+import itertools
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import scipy.sparse
 
 from jaxsvm.readers.base import Layout, Table, text_lines
 
-_ROW = re.compile(r"\s*+([^\s:]++)(?:\s++qid:\S++)?+((?:\s++\+?\d++:[^\s:]++)*+)\s*+")
+_ROW = re.compile(r"([^\s:]++)(?:\s++qid:\S++)?+((?:\s++\+?[0-9]++:[^\s:]++)*+)")
+_BATCH = 64  # rows for each call of NumPy's parser
 _LARGEST_INDEX = 2**31 - 2
 
 
@@ -52,21 +54,21 @@ def read_libsvm(path: Path, layout: Layout) -> Table:
 
 def _parse(lines: Iterable[str]) -> tuple[scipy.sparse.csr_array, np.ndarray, list[int]]:
     """Return the rows with their indices as written, the labels, and each row's line number."""
-    pairs, labels, ends, line_of = array.array("d"), [], [0], []
-    for number, line in enumerate(lines, 1):
-        if not (text := line.partition("#")[0].strip()):
-            continue
-        try:
-            if not (row := _ROW.fullmatch(text)):
-                raise ValueError
-            labels.append(float(row[1]))
-            pairs.fromlist(list(map(float, row[2].replace(":", " ").split())))
-        except ValueError:
-            raise ValueError(f"line {number}: {_complaint(text)}") from None
-        ends.append(len(pairs) // 2)
-        line_of.append(number)
+    texts = (line.partition("#")[0].strip() for line in lines)
+    rows = ((number, text) for number, text in enumerate(texts, 1) if text)
+    labels: list[float] = []
+    line_of: list[int] = []
+    counts, pairs = [0], array.array("d")
+    while batch := dict(itertools.islice(rows, _BATCH)):
+        if not (parsed := _numbers(batch.values())):
+            number = next(number for number, text in batch.items() if not _numbers([text]))
+            raise ValueError(f"line {number}: {_complaint(batch[number])}")
+        labels += parsed[0]
+        counts += parsed[1]
+        pairs.frombytes(parsed[2].tobytes())
+        line_of += batch
 
-    (indices, values), indptr = np.frombuffer(pairs).reshape(-1, 2).T, np.array(ends)
+    (indices, values), indptr = np.frombuffer(pairs).reshape(-1, 2).T, np.cumsum(counts)
     _refuse(indices > _LARGEST_INDEX, indptr, line_of, f"an index is above {_LARGEST_INDEX}")
     _refuse(~np.isfinite(values), indptr, line_of, "a value is NaN or inf")
     unsorted = np.diff(indices, prepend=-1) <= 0
@@ -78,19 +80,26 @@ def _parse(lines: Iterable[str]) -> tuple[scipy.sparse.csr_array, np.ndarray, li
     return X, np.array(labels), line_of
 
 
+def _numbers(texts: Collection[str]) -> tuple[list[float], list[int], np.ndarray] | None:
+    """Return the rows' labels, counts of entries, and indices and values; None if one is no row."""
+    rows = [row.groups() for row in map(_ROW.fullmatch, texts) if row]
+    if len(rows) < len(texts):
+        return None
+    labels, entries = zip(*rows, strict=True)
+    try:
+        numbers = np.loadtxt([" ".join(labels + entries).replace(":", " ")], ndmin=1)
+    except ValueError:
+        return None
+    return numbers[: len(rows)].tolist(), [row.count(":") for row in entries], numbers[len(rows) :]
+
+
 def _complaint(text: str) -> str:
     """Say what is wrong with a line that is no row."""
     if "\0" in text or "\ufffd" in text:
         return "it is not text, or is in another --encoding, such as utf-16"
-    return f"{text[:40]!r} is not LIBSVM text, which is 'label index:value …'. " + (
-        f"See {bad[0][:40]!r}"
-        if ":" in text and (bad := [word for word in text.split()[1:] if not _is_entry(word)])
-        else "For CSV, give --target"
-    )
-
-
-def _is_entry(word: str) -> bool:
-    return bool(re.fullmatch(r"(qid|\+?\d+):[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", word))
+    bad = next((word for word in text.split()[1:] if not _numbers([f"0 {word}"])), None)
+    advice = f"See {bad[:40]!r}" if bad and ":" in text else "For CSV, give --target"
+    return f"{text[:40]!r} is not LIBSVM text, which is 'label index:value …'. {advice}"
 
 
 def _refuse(entries: np.ndarray, indptr: np.ndarray, line_of: list[int], cause: str) -> None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -130,10 +131,14 @@ def _records(
     """Yield the records from `start` on, among empty ones that keep each on its line number."""
     yield (separator * width + "\n") * start
     while start < len(lines):
-        end = _record(lines, start, separator)[1] if '"' in lines[start] else start + 1
-        _check_quotes(lines[start:end], start, separator, width, features)
-        yield "".join(lines[start:end]) + "\n" * (end - start - 1)
-        start = end
+        if '"' in lines[start]:
+            end = _record(lines, start, separator)[1]
+            _check_quotes(lines[start:end], start, separator, width, features)
+            yield "".join(lines[start:end]) + "\n" * (end - start - 1)
+            start = end
+        else:
+            yield lines[start]
+            start += 1
 
 
 def _check_quotes(
@@ -209,8 +214,9 @@ def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
     import pandas as pd
 
     values = column
-    if column.dtype.kind == "O" and decimal == ",":  # swapped, so that a point is no number
-        values = column.astype(str).str.translate(str.maketrans(",.", ".,"))
+    if column.dtype.kind == "O":  # a decimal comma swaps with the point, which is then no number
+        plain = str.maketrans("−" + decimal + ".", "-." + decimal)
+        values = column.astype(str).str.translate(plain)
     values = pd.to_numeric(values, errors="coerce").to_numpy(np.float64)
     if (bad := ~np.isfinite(values)).any():
         line, cell = column.index[bad.argmax()], column.iloc[bad.argmax()]
@@ -218,6 +224,8 @@ def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
         mark, word = (",", "comma") if decimal == "." else (".", "point")
         if isinstance(cell, str) and is_number(cell.replace(",", ".")) and mark in cell:
             cause += f". For a decimal {word} give --decimal {mark} and no thousands separators"
+        elif isinstance(cell, str) and is_number(re.sub(r"[.,'’\s](?=[0-9]{3})", "", cell)):
+            cause += ". Write it with no thousands separators"
         elif bad.all() and isinstance(cell, str):
             cause += ". Name it with --target if it holds the labels, or else with --ignore"
         raise ValueError(f"line {line}: column {name!r} {cause}")

@@ -8,6 +8,7 @@ nav:
   - files.md
   - plots.md
   - devices.md
+  - cache.md
   - benchmarks.md
   - api.md
   - development.md

@@ -162,10 +162,7 @@ def demo() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command, with compiled programs kept on disk for the next run."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "jaxsvm" / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    """Run the command."""
     command(arguments)
 
 

@@ -7,7 +7,7 @@ grid's lanes, and they exchange nothing, or each holds a share of the rows and w
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial, update_wrapper
 from typing import Any
 
 import jax
@@ -189,16 +189,20 @@ class Placement:
 def _over_lanes(
     function: Callable[..., Any], mesh: Mesh | None, cpu: bool, quick: bool
 ) -> Callable[..., Any]:
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if cpu and quick else {}
+    if cpu:  # half the compile time, where XLA still has the option
+        options["xla_cpu_use_fusion_emitters"] = False
+    return compiled(update_wrapper(partial(_mapped, function, mesh), function), **options)
+
+
+def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, lanes: Any) -> Any:
     mapped = jax.vmap(function, in_axes=(None, 0))
     if mesh is not None:  # each device runs its own loops, and never waits for another's lanes
         specs = PartitionSpec(), PartitionSpec(AXIS)
         mapped = jax.shard_map(
             mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
         )
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if cpu and quick else {}
-    if cpu and jax.__version_info__ < (0, 11):  # half the compile time; later versions lack it
-        options["xla_cpu_use_fusion_emitters"] = False
-    return compiled(mapped, **options)
+    return mapped(shared, lanes)
 
 
 def host_device() -> Any:

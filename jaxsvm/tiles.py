@@ -66,7 +66,7 @@ class Tiles:
             padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
             padded[:, :count] = coefficients[:, part]
             block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)
-            blocks.append((block, jnp.asarray(padded)))
+            blocks.append((block, jax.device_put(padded)))
         return blocks
 
     def product(self, basis: list[tuple[Any, Array]], X: Matrix, rows: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ class Tiles:
         kernel = jax.device_put(jax.tree.map(self.dtype.type, self.kernel))
         for _, chosen, count in self._cuts(X, rows):
             block = X[chosen] if self.kernel.kind == "precomputed" else self._block(X, chosen)
-            total = jnp.asarray(np.zeros((len(basis[0][1]), len(chosen)), self.dtype))
+            total = jax.device_put(np.zeros((len(basis[0][1]), len(chosen)), self.dtype))
             for other, coefficients in basis:
                 total = _accumulate(total, kernel, coefficients, *self._pair(other, block))
             if results:

@@ -1,6 +1,7 @@
 """Shared data. Most of it is 60 × 4, because every new shape of problem costs a compile."""
 
 import os
+import tempfile
 
 import jax
 import numpy as np
@@ -15,6 +16,15 @@ pytest.register_assert_rewrite("oracle")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keep compiled programs out of the home. Workers and subprocesses inherit the folder."""
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        folder = tempfile.TemporaryDirectory(prefix="jaxsvm-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        jax.config.update("jax_compilation_cache_dir", folder.name)
 
 
 def _clouds(classes, distance):

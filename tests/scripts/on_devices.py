@@ -20,7 +20,7 @@ def recording(function, structure, *rest):
 
     def call(*leaves):
         if function.__name__ == "_advance" and name not in programs:
-            text = program.lower(*leaves).compile().as_text()
+            text = program.jitted.lower(*leaves).compile().as_text()
             pattern = r"= (.*?) (all-gather|all-reduce|all-to-all|collective-permute)[-\w]*\("
             matrix = structure.unflatten(leaves)[0][0].features.matrix
             programs[name] = {

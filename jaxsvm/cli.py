@@ -16,6 +16,11 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Pa
 _KERNELS = ["rbf", "linear", "poly", "precomputed"]
 _LOSSES = "hinge squared_hinge epsilon_insensitive squared_epsilon_insensitive one_class".split()  # noqa: SIM905
 
+_scoring = click.option(
+    "--scoring", metavar="NAMES", help="Such as f1, or roc_auc,recall.  [default: accuracy or r2]"
+)
+_pos_label = click.option("--pos-label", metavar="LABEL", help="The positive class of f1 and such.")
+
 
 def _reading(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say how to read data. Those not given are None or empty."""
@@ -102,7 +107,8 @@ def command() -> None:
 )
 @click.option("--cv", type=click.IntRange(2), help="The number of folds.  [default: 5]")
 @click.option("--validation", type=_DATA, help="Score on this file, in place of folds.")
-@click.option("--scoring", metavar="NAME", help="Such as f1 or roc_auc.  [default: accuracy or r2]")
+@_scoring
+@_pos_label
 @click.option(
     "--checkpoint",
     type=click.Path(file_okay=False, path_type=Path),
@@ -139,7 +145,8 @@ def search(
 @click.argument("data", type=_DATA)
 @click.option("--output", "-o", type=_OUTPUT, help="Write the predictions here, not to the screen.")
 @click.option("--decision-values", is_flag=True, help="Write each row's scores after its label.")
-@click.option("--scoring", metavar="NAME", help="Such as f1 or roc_auc.  [default: accuracy or r2]")
+@_scoring
+@_pos_label
 @_reading
 def predict(**options: Any) -> None:
     """Write MODEL's prediction for each row of DATA.

@@ -1,9 +1,11 @@
 """From raw scores to decisions and predictions, for NumPy and JAX arrays alike."""
 
-import itertools
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+
+from jaxsvm.blocks import row_blocks
 
 
 def decide(outputs: Any, multiclass: str | None, classes: int) -> Any:
@@ -15,11 +17,34 @@ def decide(outputs: Any, multiclass: str | None, classes: int) -> Any:
         return outputs[:, 0]
     if multiclass != "ovo":
         return outputs
-    pairs = np.array(list(itertools.combinations(range(classes), 2)))
-    first, second = np.eye(classes)[pairs[:, 0]], np.eye(classes)[pairs[:, 1]]
-    votes = (outputs > 0) @ (second - first) + first.sum(axis=0)
-    confidence = outputs @ (second - first)
-    return votes + confidence / (3 * (abs(confidence) + 1))
+    pairs, second = class_pairs(classes)
+
+    def tally(block: Any) -> Any:
+        scores = block.T[pairs]  # (classes, rivals, rows)
+        votes = ((scores > 0) == second[..., None]).sum(axis=1)
+        confidence = (scores * np.where(second, 1, -1)[..., None]).sum(axis=1)
+        return (votes + confidence / (3 * (abs(confidence) + 1))).T
+
+    if not isinstance(outputs, np.ndarray) or not len(outputs):
+        return tally(outputs)
+    return np.concatenate([tally(outputs[rows]) for rows in row_blocks(outputs)])
+
+
+@lru_cache(maxsize=4)
+def class_pairs(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers of each class's pairs, and whether it is the second class in them.
+
+    Both have shape (classes, classes − 1), with the rivals in order.
+    """
+    own, place = np.ogrid[:classes, : classes - 1]
+    rival = place + (place >= own)
+    low, high = np.minimum(own, rival), np.maximum(own, rival)
+    return low * (2 * classes - low - 3) // 2 + high - 1, own > rival
+
+
+def scored_classes(classes: np.ndarray, one_class: bool) -> np.ndarray:
+    """Return the labels that predictions can have."""
+    return np.array([-1, 1]) if one_class else classes
 
 
 def choose(decisions: Any, classes: np.ndarray, one_class: bool = False) -> Any:

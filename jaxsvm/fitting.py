@@ -74,7 +74,7 @@ def fit(
     if "loss" not in keywords:
         check_discrete(data.classes[data.y])
     settings.check(len(data.classes))
-    check_effective(settings.departures(), [settings], len(data.classes))
+    check_effective(keywords, [settings], len(data.classes))
     with Progress(1, progress) as bar:
         trainer = Trainer(data, data.weight[None], placement, bar)
         (trained,) = trainer.train([(settings, 0)])

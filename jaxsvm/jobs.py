@@ -16,14 +16,14 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm.blocks import Matrix, as_floats
-from jaxsvm.decisions import choose
+from jaxsvm.decisions import choose, scored_classes
 from jaxsvm.files import write_whole
 from jaxsvm.fitting import fit
 from jaxsvm.grids import default_epsilon, default_grid, edges
 from jaxsvm.inputs import Data, check_data, check_discrete, check_truth
 from jaxsvm.model import Model, rescale
 from jaxsvm.readers import STANDARD_INPUT, Layout, Table, is_number, read
-from jaxsvm.scoring import Outcome, scorer
+from jaxsvm.scoring import ONE_SIDED, Outcome, Score, UndefinedScoreError, scorers, with_pos_label
 from jaxsvm.search import Search, grid_search
 from jaxsvm.settings import Settings
 from jaxsvm.storage import load, save
@@ -43,6 +43,7 @@ def search(
     cv: int | None,
     validation: Path | None,
     scoring: str | None,
+    pos_label: str | None,
     checkpoint: Path | None,
     progress: bool | None,
     **reading: Any,
@@ -51,7 +52,6 @@ def search(
     first = {key: many[0] for key, many in values.items()}
     settings = Settings(loss=loss or Settings.loss, kernel=kernel).change(first)
     task, precomputed = settings.task, kernel == "precomputed"
-    scorer(scoring, task == "regression")
     if cv and validation:
         raise ValueError("give --cv or --validation, not both")
     if train == validation == STANDARD_INPUT:
@@ -77,6 +77,7 @@ def search(
         if held_out and held_out.y is None:
             raise ValueError("there are no labels to score against")
 
+    scores = _scores(scoring, pos_label, scored_classes(data.classes, task == "one_class"))
     values = _with_defaults(values, data, settings) | {"kernel": [kernel]}
     grid = {key: many for key, many in values.items() if len(many) > 1}
     if plot and len(grid) not in (1, 2):
@@ -98,15 +99,17 @@ def search(
             grid,
             cv=cv,
             validation=pair,
-            scoring=scoring,
+            scoring=scores if len(scores) > 1 else next(iter(scores.values())),
             checkpoint=checkpoint,
             **shared,
         )
-        _report(found, scoring)
+        _report(found, next(iter(scores)))
         for key, side in edges(found.results).items():
             click.echo(f"Note: the best {key} is on the grid's edge: try {side} values", err=True)
     elif results or checkpoint:
         raise ValueError("without --cv one point is a plain fit, with no --results or --checkpoint")
+    elif scoring and not held_out:
+        raise ValueError("one point is a plain fit: --scoring needs --cv or --validation")
     best = found.best_model if grid else fit(X, table.y, **shared)
     best = replace(
         best, scaling=scaling, feature_names=table.layout.names, notes=table.layout.notes()
@@ -121,7 +124,7 @@ def search(
     if plot:
         _draw(found, plot)
     if held_out and not grid:
-        click.echo(_score(best, held_out, scoring, best.decision_function(held_out.X)))
+        click.echo(_score(best, held_out, scores, best.decision_function(held_out.X)))
 
 
 def predict(
@@ -130,12 +133,16 @@ def predict(
     data: Path,
     output: Path | None,
     scoring: str | None,
+    pos_label: str | None,
     decision_values: bool,
     target: str | None,
     **reading: Any,
 ) -> None:
     """Write a prediction for each row of a file, and report the score if it has labels."""
     trained = load(model)
+    scores = _scores(
+        scoring, pos_label, scored_classes(trained.classes, trained.loss == "one_class")
+    )
     layout = Layout.from_notes(
         dict(trained.notes),
         target=target,
@@ -150,7 +157,7 @@ def predict(
         if table.y is None and (target or scoring):
             raise ValueError(f"there are no labels{f' in a column {target!r}' if target else ''}")
         decisions = trained.decision_function(table.X)
-        score = None if table.y is None else _score(trained, table, scoring, decisions)
+        score = None if table.y is None else _score(trained, table, scores, decisions)
     predicted = choose(decisions, trained.classes, trained.loss == "one_class")
     columns = decisions.reshape(len(predicted), -1).T.tolist() if decision_values else []
     lines = _csv(zip(predicted.tolist(), *columns, strict=True))
@@ -173,7 +180,7 @@ def demo() -> None:
     click.echo(f"Handwritten digits, 8 x 8 pixels: {len(y)} to train on and {len(y_test)} to test.")
     click.echo(f"Training {len(grid['C'])} values of C on 5 folds at once.\n")
     found = grid_search(X, y, grid, cv=5)
-    _report(found, None)
+    _report(found, "accuracy")
     click.echo(f"Test accuracy: {found.best_model.score(X_test, y_test):.4f}")
 
 
@@ -207,15 +214,16 @@ def _by_class(weights: dict[str, Any] | str, classes: np.ndarray) -> dict[Any, A
     """Match the labels that were typed with the data's classes."""
     if isinstance(weights, str) or not len(classes):
         return weights
-    labels, numbers, matched = classes.tolist(), _as_numbers(classes).tolist(), {}
-    for typed, weight in weights.items():
-        if typed in map(str, labels):
-            matched[labels[list(map(str, labels)).index(typed)]] = weight
-        elif is_number(typed) and numbers.count(float(typed)) == 1:
-            matched[labels[numbers.index(float(typed))]] = weight
-        else:
-            raise ValueError(f"--class-weight names {typed!r}, but the classes are {labels}")
-    return matched
+    return {_typed_class(typed, classes, "--class-weight"): w for typed, w in weights.items()}
+
+
+def _typed_class(typed: str, classes: np.ndarray, option: str) -> Any:
+    labels, numbers = classes.tolist(), _as_numbers(classes).tolist()
+    if typed in map(str, labels):
+        return labels[list(map(str, labels)).index(typed)]
+    if is_number(typed) and numbers.count(float(typed)) == 1:
+        return labels[numbers.index(float(typed))]
+    raise ValueError(f"{option} names {typed!r}, but the classes are {labels}")
 
 
 def _with_defaults(
@@ -239,20 +247,26 @@ def _with_defaults(
     return defaults | values
 
 
-def _report(found: Search, scoring: str | None) -> None:
+def _report(found: Search, name: str) -> None:
     best = ", ".join(f"{key}={value}" for key, value in found.best_params.items())
-    name = _score_name(found.best_model, scoring)
     click.echo(f"{found.table()}\n\nBest: {best} (held-out {name} {found.best_score:.4f})")
 
 
-def _score_name(model: Model, scoring: str | None) -> str:
-    return scoring or ("r2" if Settings(loss=model.loss).task == "regression" else "accuracy")
+def _scores(scoring: str | None, pos_label: str | None, classes: np.ndarray) -> dict[str, Score]:
+    """Return the scores that --scoring and --pos-label name."""
+    names: list[Any] = [name.strip() for name in scoring.split(",")] if scoring else []
+    if pos_label is not None:
+        if len(classes) != 2 or not set(names) & set(ONE_SIDED):
+            raise ValueError(f"--pos-label needs two classes, and a --scoring among {ONE_SIDED}")
+        label = _typed_class(pos_label, classes, "--pos-label")
+        names = [with_pos_label(name, label) if name in ONE_SIDED else name for name in names]
+    return scorers(names or None, classes)
 
 
-def _score(model: Model, table: Table, scoring: str | None, decisions: np.ndarray) -> str:
+def _score(model: Model, table: Table, scores: dict[str, Score], decisions: np.ndarray) -> str:
     """Describe the score of the decisions that a model made on a table's rows."""
     one_class, y = model.loss == "one_class", table.y
-    classes = np.array([-1, 1]) if one_class else model.classes
+    classes = scored_classes(model.classes, one_class)
     if classes.dtype == bool and y is not None and y.dtype.kind == "U":
         y = np.isin(np.char.lower(y), ["true", "1"])
     y = check_truth(y, len(decisions), classes)
@@ -260,8 +274,13 @@ def _score(model: Model, table: Table, scoring: str | None, decisions: np.ndarra
         message = f"{len(unknown)} labels, such as {unknown[0].item()!r}, are not the model's"
         warnings.warn(f"{message} and count as errors", stacklevel=2)
     outcome = Outcome(y, choose(decisions, classes, one_class), decisions, np.ones(len(y)), classes)
-    score = scorer(scoring, regression=not len(classes))(outcome)
-    return f"{_score_name(model, scoring)} {score:.4f} on {len(y)} rows"
+    parts = []
+    for name, score in scores.items():
+        try:
+            parts.append(f"{name} {score(outcome):.4f}")
+        except UndefinedScoreError:
+            parts.append(f"{name} undefined")
+    return f"{', '.join(parts)} on {len(y)} rows"
 
 
 def _csv(rows: Iterable[Iterable[Any]]) -> str:

@@ -1,45 +1,73 @@
 """Score trained candidates on folds or on a validation set."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from jaxsvm.blocks import Matrix
 from jaxsvm.candidates import Trained
-from jaxsvm.decisions import choose, decide
-from jaxsvm.folds import make_folds
+from jaxsvm.decisions import choose, decide, scored_classes
+from jaxsvm.folds import Fold, make_folds
 from jaxsvm.hosts import exchange
 from jaxsvm.inputs import Data, check_like, check_truth
-from jaxsvm.scoring import Outcome, Scoring, scorer
+from jaxsvm.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
+
+GAP, TRAIN_SCORE, SCORE = 0, 1, 2
+"""The columns of a point's figures. Further scores follow the first."""
+
+
+@dataclass
+class Evaluation:
+    """What the folds say of one grid point.
+
+    Attributes:
+        point: Its place in the grid.
+        figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
+        decisions: The held-out decision values of each fold that gave a model.
+        trained: With a validation set, its model.
+        reason: Why a figure is missing.
+    """
+
+    point: int
+    figures: np.ndarray
+    decisions: list[np.ndarray] = field(default_factory=list)
+    trained: Trained | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
 class Judge:
-    """The folds or the validation set, and the score.
+    """The folds or the validation set, and the scores.
 
     Attributes:
-        weights: The training weights of each fold. The last row has all the data.
-        held_out: Each fold's rows to score, in the validation set if there is one.
+        classes: The labels that are scored: ±1 for one class, and none for regression.
+        folds: Their held-out rows are those of the validation set if there is one.
         y: The true labels of the training rows.
         X: The validation rows, or None.
-        y_held_out: The labels that `held_out` refers to.
+        y_held_out: The labels that the held-out rows refer to.
+        given: The training and the held-out X as the user gave them, for scorers that read X.
     """
 
     data: Data
     task: str
-    weights: np.ndarray
-    held_out: list[np.ndarray]
+    classes: np.ndarray
+    scores: dict[str, Score]
+    folds: list[Fold]
     y: np.ndarray | None
     X: Matrix | None
     y_held_out: np.ndarray
-    score: Callable[[Outcome], float]
+    given: tuple[Any, Any]
 
     @classmethod
     def prepare(
         cls,
         data: Data,
+        X: Any,
         y: Any,
         task: str,
         cv: Any,
@@ -48,8 +76,9 @@ class Judge:
         scoring: Scoring,
         across_hosts: bool,
     ) -> "Judge":
-        score = scorer(scoring, task == "regression")
-        classes = np.array([-1, 1]) if task == "one_class" else data.classes
+        classes = scored_classes(data.classes, task == "one_class")
+        judge = partial(cls, data, task, classes, scorers(scoring, classes))
+        X = data.X if across_hosts else X
         if task != "one_class":
             y = classes[data.y] if len(classes) else data.y
         elif y is not None or validation is None:
@@ -60,41 +89,120 @@ class Judge:
                 )
             y = check_truth(y, len(data.y), classes)
         if validation is None:
-            weights, held_out = make_folds(5 if cv is None else cv, data, groups)
-            return cls(data, task, np.vstack([weights, data.weight]), held_out, y, None, y, score)
+            return judge(make_folds(5 if cv is None else cv, data, groups), y, None, y, (X, X))
         if cv is not None or not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("give either cv, or validation as a pair (X, y)")
-        X = check_like(validation[0], data.X.shape[1], data.feature_names, "the validation X")
-        truth = check_truth(validation[1], X.shape[0], classes)
-        return cls(data, task, data.weight[None], [np.arange(len(truth))], y, X, truth, score)
+        if groups is not None:
+            raise ValueError("groups has no effect with validation: it is for a splitter as cv")
+        rows = check_like(validation[0], data.X.shape[1], data.feature_names, "the validation X")
+        truth = check_truth(validation[1], rows.shape[0], classes)
+        return judge([Fold.on_all_rows(np.arange(len(truth)))], y, rows, truth, (X, validation[0]))
+
+    def __post_init__(self) -> None:
+        """Try scikit-learn's scores on perfect predictions, so that a wrong one fails early."""
+        for score in (score for score in self.scores.values() if score.from_sklearn):
+            y = decisions = np.r_[self.y_held_out, self.classes]
+            if len(self.classes):
+                sides = np.where(y[:, None] == self.classes, 1.0, -1.0)
+                decisions = sides[:, 1] if len(self.classes) == 2 else sides
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(UndefinedScoreError):
+                score(Outcome(y, y, decisions, np.ones(len(y)), self.classes))
 
     def identity(self) -> list[Any]:
-        """Return the arrays that a checkpoint must match."""
-        return [self.weights, *self.held_out, self.y_held_out, self.X]
+        """Return the values that a checkpoint must match."""
+        return [*self.folds, self.y_held_out, self.X]
 
-    def scores(self, trained: Trained, fold: int) -> tuple[float, float]:
-        """Return a candidate's held-out score and its training score."""
-        both = zip(
-            *((part.outputs, part.validation_outputs) for part in trained.parts), strict=True
-        )
-        decisions = [
-            self._decisions(trained, outputs) for outputs in both if outputs[0] is not None
-        ]
-        rows, used = self.held_out[fold], np.flatnonzero(self.weights[fold])
-        weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
-        held_out = self._score(self.y_held_out[rows], decisions[-1][rows], weight)
-        if self.y is None:
-            return held_out, np.nan
-        return held_out, self._score(self.y[used], decisions[0][used], self.weights[fold, used])
+    def weights(self, folds: Sequence[int]) -> np.ndarray:
+        """Return the training weights of some folds. The last row has all the data."""
+        rows = [self.folds[fold].weight(self.data.weight) for fold in folds]
+        return np.array(rows if self.X is not None else [*rows, self.data.weight])
 
-    def _decisions(self, trained: Trained, outputs: tuple[np.ndarray, ...]) -> np.ndarray:
+    def blank(self, point: int) -> Evaluation:
+        """Return an evaluation with no figures yet."""
+        return Evaluation(point, np.full((len(self.folds) + 1, SCORE + len(self.scores)), np.nan))
+
+    def add(self, evaluation: Evaluation, fold: int, trained: Trained) -> None:
+        """Score a point's model of one fold. The folds come in order."""
+        rows, weight = self.folds[fold].held_out, self.folds[fold].weight(self.data.weight)
+        training = self._decisions(trained, [part.outputs for part in trained.parts], weight)
+        held_out = training
+        if self.X is not None:
+            outputs = [part.validation_outputs for part in trained.parts]
+            held_out, evaluation.trained = self._decisions(trained, outputs, weight), trained
+        if not np.isfinite(held_out := held_out[rows]).all():
+            evaluation.reason = "the scores of held-out rows overflow: scale the features"
+            return
+        evaluation.decisions.append(held_out)
+
+        source = partial(Source, partial(trained.model, self.data, self.data.X))
+        figures, scores = evaluation.figures[fold], list(self.scores.values())
+        figures[GAP] = trained.gap
+        if self.y is not None:
+            used = np.flatnonzero(weight)
+            origin = source(self.given[0], used, evaluation.point)
+            outcome = self._outcome(self.y[used], training[used], weight[used], origin)
+            figures[TRAIN_SCORE] = _attempt(scores[0], outcome, evaluation)
+        outcome = self._held_out(rows, held_out, source(self.given[1], rows, evaluation.point))
+        figures[SCORE:] = [_attempt(score, outcome, evaluation) for score in scores]
+        if len(evaluation.decisions) == len(self.folds) and self._may_pool:
+            pooled = self._held_out(self._pooled_rows, np.concatenate(evaluation.decisions))
+            evaluation.figures[-1, SCORE:] = [_attempt(one, pooled, evaluation) for one in scores]
+
+    def summary(self, figures: np.ndarray) -> np.ndarray:
+        """Return the scores (points, scores) from the points' figures.
+
+        A score is the mean of the folds'. If a fold cannot define it, then for all points alike it
+        is that of the pooled predictions.
+        """
+        folds, pooled = figures[:, :-1, SCORE:], figures[:, -1, SCORE:]
+        means = folds.mean(axis=1)
+        return np.where((np.isnan(means) & ~np.isnan(pooled)).any(axis=0), pooled, means)
+
+    def out_of_fold(self, evaluation: Evaluation) -> np.ndarray:
+        """Return each row's mean held-out decision values, and NaN if it was never held out."""
+        decisions = np.concatenate(evaluation.decisions)
+        totals = np.zeros((len(self.y_held_out), *decisions.shape[1:]))
+        np.add.at(totals, self._pooled_rows, decisions)
+        counts = np.bincount(self._pooled_rows, minlength=len(totals))
+        return (totals.T / np.where(counts, counts, np.nan)).T
+
+    @cached_property
+    def _pooled_rows(self) -> np.ndarray:
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    @cached_property
+    def _may_pool(self) -> bool:
+        """Whether one of several folds lacks a class among its held-out rows, or has one target."""
+        distinct = (len(np.unique(self.y_held_out[fold.held_out])) for fold in self.folds)
+        return len(self.folds) > 1 and min(distinct) < max(len(self.classes), 2)
+
+    def _decisions(self, trained: Trained, outputs: list[Any], weight: np.ndarray) -> np.ndarray:
         classes = len(self.data.classes)
         scores = np.concatenate(outputs, dtype=np.float64).T + trained.level
-        return decide(scores, trained.settings.strategy(classes), classes)
+        decisions = decide(scores, trained.settings.strategy(classes), classes)
+        if classes > 2 and (unseen := np.bincount(self.data.y, weight) == 0).any():
+            decisions[:, unseen] = decisions[:, ~unseen].min(axis=1, keepdims=True) - 1
+        return decisions
 
-    def _score(self, y: np.ndarray, decisions: np.ndarray, weight: np.ndarray) -> float:
-        one_class = self.task == "one_class"
-        classes = np.array([-1, 1]) if one_class else self.data.classes
-        return self.score(
-            Outcome(y, choose(decisions, classes, one_class), decisions, weight, classes)
-        )
+    def _held_out(
+        self, rows: np.ndarray, decisions: np.ndarray, source: Source | None = None
+    ) -> Outcome:
+        weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
+        return self._outcome(self.y_held_out[rows], decisions, weight, source)
+
+    def _outcome(
+        self, y: np.ndarray, decisions: np.ndarray, weight: np.ndarray, source: Source | None
+    ) -> Outcome:
+        predicted = choose(decisions, self.classes, self.task == "one_class")
+        return Outcome(y, predicted, decisions, weight, self.classes, source)
+
+
+def _attempt(score: Score, outcome: Outcome, evaluation: Evaluation) -> float:
+    """Return the score, or note why there is none. Errors in a user's own function go up."""
+    try:
+        return score(outcome)
+    except ValueError as error:
+        if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
+            raise
+        evaluation.reason = evaluation.reason or str(error)
+        return np.nan

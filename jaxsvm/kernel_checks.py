@@ -13,6 +13,10 @@ from jaxsvm.tiles import Tiles, offset_for
 SAMPLE = 2048
 
 
+class KernelError(ValueError):
+    """A kernel gives no model with these numbers, though others in a grid may."""
+
+
 def check_kernel(kernel: Kernel, X: Matrix) -> None:
     """Raise `ValueError` where a kernel overflows, or is plainly not positive semidefinite.
 
@@ -27,12 +31,12 @@ def check_kernel(kernel: Kernel, X: Matrix) -> None:
     matrix = _sample(kernel, X, rows)
     largest = np.abs(matrix).max()
     if not largest < 1e100:
-        raise ValueError("the kernel overflows or gives NaN: scale the features or lower gamma")
+        raise KernelError("the kernel overflows or gives NaN: scale the features or lower gamma")
     if np.abs(matrix - matrix.T).max() > 1e-4 * largest:
         raise ValueError("the kernel is not symmetric: k(x, z) must equal k(z, x)")
     allowance = 1e-6 * largest * len(rows) ** 0.5 + 1e-300  # float32 rounding in the entries
     if scipy.linalg.lapack.dpotrf(matrix + allowance * np.eye(len(matrix)))[1]:
-        raise ValueError(
+        raise KernelError(
             "the kernel is not positive semidefinite, so the SVM has no optimum to prove. "
             "Use coef0 ≥ 0, or clip the negative eigenvalues of a precomputed matrix"
         )

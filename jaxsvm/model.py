@@ -9,14 +9,17 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm.blocks import Matrix, middle, times
-from jaxsvm.decisions import choose, decide
+from jaxsvm.decisions import choose, decide, scored_classes
 from jaxsvm.forks import check_not_forked
 from jaxsvm.inputs import check_like, check_truth, check_weights
 from jaxsvm.isolation import isolated
 from jaxsvm.kernels import Kernel
 from jaxsvm.pytrees import Leaf, pytree, static
-from jaxsvm.scoring import Outcome, Scoring, scorer
+from jaxsvm.scoring import Outcome, Scoring, Source, is_several, scorers
 from jaxsvm.tiles import Tiles, offset_for
+
+BLOCK_SCORES = 2**23
+"""The most raw scores that one-vs-one prediction holds at once."""
 
 
 @pytree
@@ -86,13 +89,13 @@ class Model:
 
     def outputs(self, X: Any) -> Any:
         """Return the raw scores, shape (rows, outputs): for one-vs-one, those of the pairs."""
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias)):
+        if self._is_traced(X):
             return self._traced_outputs(jnp.asarray(X))
         with isolated():
-            return self._host_outputs(X)
+            return self._host_outputs(check_like(X, self.n_features, self.feature_names))
 
-    def _host_outputs(self, X: Any) -> np.ndarray:
-        X = self._scaled(check_like(X, self.n_features, self.feature_names))
+    def _host_outputs(self, X: Matrix, first_row: int = 0) -> np.ndarray:
+        X = self._scaled(X)
         if self.kernel is None:
             scores = times(X, np.asarray(self.weights).reshape(self.n_features, -1))
             return np.add(scores, np.asarray(self.bias), out=scores)
@@ -103,25 +106,42 @@ class Model:
             tiles, basis = self._prepared
             scores = tiles.product(basis, X, np.arange(X.shape[0])).T + self.bias
         if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
-            raise ValueError(f"the kernel overflows or gives NaN on row {bad[0]} of X")
+            raise ValueError(f"the kernel overflows or gives NaN on row {first_row + bad[0]} of X")
         return scores
 
     def decision_function(self, X: Any) -> Any:
         """Return one score for each row, or with more than two classes one for each class."""
-        return decide(self.outputs(X), self.multiclass, len(self.labels))
+        classes = len(self.labels)
+        if self.multiclass != "ovo" or self._is_traced(X):
+            return decide(self.outputs(X), self.multiclass, classes)
+        size = 2 ** int(np.log2(max(BLOCK_SCORES / np.size(self.bias), 1)))  # whole tiles
+        with isolated():
+            X = check_like(X, self.n_features, self.feature_names)
+            decisions = np.empty((X.shape[0], classes))
+            for start in range(0, X.shape[0], size):
+                rows = slice(start, start + size)
+                decisions[rows] = decide(self._host_outputs(X[rows], start), "ovo", classes)
+        return decisions
 
     def predict(self, X: Any) -> Any:
         """Return labels, regression targets, or for a one-class model +1 inside and −1 outside."""
         return choose(self.decision_function(X), self.classes, self.loss == "one_class")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, scoring: Scoring = None) -> float:
-        """Return the accuracy, R² for regression, or any `scoring` that `grid_search` takes."""
-        decisions, one_class = self.decision_function(X), self.loss == "one_class"
-        classes = np.array([-1, 1]) if one_class else self.classes
+    def score(self, X: Any, y: Any, sample_weight: Any = None, scoring: Scoring = None) -> Any:
+        """Return the accuracy, R² for regression, or any `scoring` that `grid_search` takes.
+
+        Several scores come as a dict. One that these rows do not define is a `ValueError`.
+        """
+        one_class = self.loss == "one_class"
+        classes = scored_classes(self.classes, one_class)
+        scores, decisions = scorers(scoring, classes), self.decision_function(X)
         y = check_truth(y, len(decisions), classes)
         weight = check_weights(1 if sample_weight is None else sample_weight, len(y))
-        outcome = Outcome(y, choose(decisions, classes, one_class), decisions, weight, classes)
-        return scorer(scoring, regression=not len(classes))(outcome)
+        source = Source(lambda: self, X, np.arange(len(y)))
+        predicted = choose(decisions, classes, one_class)
+        outcome = Outcome(y, predicted, decisions, weight, classes, source)
+        values = {name: score(outcome) for name, score in scores.items()}
+        return values if is_several(scoring) else values.popitem()[1]
 
     def __repr__(self) -> str:
         if not isinstance(self.gap, float):
@@ -156,6 +176,9 @@ class Model:
             self.kernel.afresh(), offset, np.dtype(np.float64 if self.double else np.float32)
         )
         return tiles, tiles.basis(vectors, rows, np.reshape(self.dual_coef, (len(rows), -1)).T)
+
+    def _is_traced(self, X: Any) -> bool:
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias))
 
     def _scaled(self, X: Matrix) -> Matrix:
         if self.scaling is None:

@@ -18,7 +18,6 @@ from jaxsvm.model import Model
 from jaxsvm.search import Search
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # "$5 to $9" is no formula
-_FIGURES = ("score", "score_std", "train_score", "gap", "converged")
 _MESH = 300
 _MOST_TICKS = 10
 
@@ -127,7 +126,7 @@ def grid_scores(search: Search, column: str = "score", *, ax: Axes | None = None
 
     Args:
         search: What `grid_search` returned.
-        column: "score", "train_score", "score_std" or "gap".
+        column: "score", "train_score", "score_std", "gap", or the name of one of several scores.
         ax: Where to draw.
 
     Example:
@@ -137,9 +136,11 @@ def grid_scores(search: Search, column: str = "score", *, ax: Axes | None = None
         >>> ax.get_xlabel(), ax.get_ylabel()
         ('C', 'score')
     """
-    if column not in _FIGURES[:-1]:
-        raise ValueError(f"column must be one of {_FIGURES[:-1]}, not {column!r}")
-    scales = {key: _scale(values) for key, values in search.results.items() if key not in _FIGURES}
+    columns = list(search.results)
+    first = columns.index("score")  # the grid's keys come before it
+    if column not in (figures := tuple(name for name in columns[first:] if name != "converged")):
+        raise ValueError(f"column must be one of {figures}, not {column!r}")
+    scales = {key: _scale(search.results[key]) for key in columns[:first]}
     keys = [key for key, (names, _) in scales.items() if len(names) > 1] or list(scales)[:1]
     if len(keys) > 2:
         raise ValueError(f"a picture holds one or two varying keys, and this grid varies {keys}")

@@ -18,7 +18,7 @@ from jaxsvm.kernels import Kernel
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.programs import compiled
 from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
-from jaxsvm.settings import Settings
+from jaxsvm.settings import Settings, check_effective
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.implicit import differentiable
 from jaxsvm.solvers.preconditioners import survey
@@ -95,6 +95,7 @@ def solve(
         raise ValueError("solve takes no solver and no class_weight: use sample_weight, or fit")
     classes = classes if settings.task == "classification" else 0
     settings.check(classes)
+    check_effective(keywords, [settings], classes)
     features = _rows(X, None)
     (rows, width), dtype = features.shape, features.matrix.dtype
     if y is None and settings.task != "one_class":

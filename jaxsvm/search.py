@@ -9,22 +9,25 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsvm.candidates import Trained
 from jaxsvm.checkpoints import Checkpoint
 from jaxsvm.grids import Grid, column, expand
 from jaxsvm.inputs import check_data, check_discrete
 from jaxsvm.isolation import isolated
-from jaxsvm.judge import Judge
+from jaxsvm.judge import GAP, SCORE, TRAIN_SCORE, Evaluation, Judge
+from jaxsvm.kernel_checks import KernelError
 from jaxsvm.model import Model
 from jaxsvm.placement import Placement
 from jaxsvm.progress import Progress
-from jaxsvm.scoring import Scoring
+from jaxsvm.scoring import Scoring, is_several
 from jaxsvm.settings import Settings, check_effective
 from jaxsvm.training import Trainer
 from jaxsvm.verdicts import failure, warn_unproven
 
 CHUNK_BYTES = 3e8
 CHUNK_LANES = 1024
+FEWEST_FOLDS = 10
+"""So many folds always train together, whatever their size."""
+FIGURES = ("score", "score_std", "train_score", "gap", "converged")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +36,18 @@ class Search:
 
     Attributes:
         best_params: The grid point with the best score; the first, if several share it.
-        best_score: Its mean held-out score.
+        best_score: Its held-out score: the mean over the folds, or if a fold cannot define it, the
+            score of the pooled predictions.
         best_model: Its model, trained on all rows.
         results: Columns with one entry for each point, as `pandas.DataFrame` takes them: the
             grid's keys, `score`, `score_std`, `train_score`, `gap` (the largest over the folds)
-            and `converged`. A point that gave no model has NaN for its scores and gap.
-        fold_scores: The held-out scores, shape (points, folds).
+            and `converged`, then each of several scores under its name. A point that gave no model
+            has NaN for its scores and gap.
+        fold_scores: The held-out scores, shape (points, folds); NaN where one is undefined.
         best_index: The best point's place in `results`.
+        out_of_fold: The best point's held-out `decision_function` for each row, or for each row of
+            the validation set. It is the mean for a row that several folds hold out, and NaN for
+            one that none does or that has no weight.
 
     Example:
         >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
@@ -54,10 +62,12 @@ class Search:
     results: dict[str, np.ndarray]
     fold_scores: np.ndarray
     best_index: int
+    out_of_fold: np.ndarray
 
     def table(self) -> str:
         """Return the results as aligned text, with a star on the best row."""
-        layouts = {"score": ".4f", "score_std": ".4f", "train_score": ".4f", "gap": ".1e"}
+        names = list(self.results)
+        layouts = dict.fromkeys(names[names.index("score") :], ".4f") | {"gap": ".1e"}
         columns = []
         for name, values in self.results.items():
             cells = [
@@ -100,10 +110,11 @@ def grid_search(
         cv: A number of shuffled, stratified folds (5 by default), a scikit-learn splitter, or
             (train, test) pairs of row numbers.
         validation: In place of `cv`: rows and labels (X, y) to score on.
-        scoring: "accuracy" (the default), "balanced_accuracy", "f1" or "roc_auc"; for regression
-            "r2" (the default), "neg_mean_squared_error" or "neg_mean_absolute_error"; or a
-            function of (y_true, y_predicted). Higher is better. Named scores use `sample_weight`.
-            With more than two classes, "f1" and "roc_auc" are means of each class against the rest.
+        scoring: One of scikit-learn's names, by default "accuracy" or for regression "r2"; a scorer
+            of (estimator, X, y); a metric of (y_true, y_predicted), which gets decision values if
+            it calls them `y_score` or `pred_decision`; or a list or dict of these, of which the
+            first decides. Higher is better. A score that takes `sample_weight` is given it. With
+            more than two classes, "f1" and "roc_auc" are means of each class against the rest.
         groups: The group of each row, for a splitter that needs it.
         checkpoint: A folder that records finished points, so that the same call resumes.
         sample_weight: As for `fit`.
@@ -119,38 +130,43 @@ def grid_search(
     """
     points = expand(grid)
     keys = list(dict.fromkeys(key for point in points for key in point))
-    base = Settings().change(keywords)
     if twice := [key for key in keys if key in keywords]:
         raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
-    candidates = [base.change(point) for point in points]
+    candidates = [Settings().change(keywords | point) for point in points]
     if len({settings.task for settings in candidates}) > 1:
         raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
     placement, task = Placement.choose(devices, memory, X), candidates[0].task
     data = check_data(X, y, sample_weight, task, placement.across_hosts)
     if "loss" not in [*keys, *keywords]:
         check_discrete(data.classes[data.y])
-    check_effective([*keys, *base.departures()], candidates, len(data.classes))
+    check_effective(keywords, candidates, len(data.classes), keys)
     for settings in candidates:
         settings.check(len(data.classes))
-    judge = Judge.prepare(data, y, task, cv, validation, groups, scoring, placement.across_hosts)
-    record = Checkpoint.open(checkpoint, data, candidates, judge.identity(), scoring)
+    judge = Judge.prepare(data, X, y, task, cv, validation, groups, scoring, placement.across_hosts)
+    names = list(judge.scores) if is_several(scoring) else []
+    if taken := [name for name in names if name in (*keys, *FIGURES)]:
+        raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")
+    record = Checkpoint.open(checkpoint, data, candidates, judge.identity(), [names, scoring])
     if record and placement.across_hosts:
         record.agree()
 
-    with Progress(len(points) * len(judge.held_out) + (validation is None), progress) as bar:
+    with Progress(len(points) * len(judge.folds) + (validation is None), progress) as bar:
         kernels = len({(str(s.gamma), s.degree, s.coef0) for s in candidates})
-        trainer = Trainer(data, judge.weights, placement, bar, many_kernels=kernels > 1)
-        figures, final, reason = _sweep(trainer, candidates, judge, record, bar)
-        scores = figures[..., 0].mean(axis=1)
-        if np.isnan(scores).all():
+        trainer = Trainer(data, data.weight[None], placement, bar, many_kernels=kernels > 1)
+        figures, best, reason = _sweep(trainer, candidates, judge, record, bar)
+        scores = judge.summary(figures)
+        if np.isnan(scores[:, 0]).all():
             raise ValueError(f"no point of the grid gave a score: {reason}")
-        winner = int(np.nanargmax(scores))
-        if final is None or final.settings is not candidates[winner]:
-            (final,) = trainer.train([(candidates[winner], len(judge.weights) - 1)])
+        winner = int(np.nanargmax(scores[:, 0]))
+        if best is None or best.point != winner:  # as after a checkpoint
+            with bar.part(0):
+                (best,) = _evaluate(trainer, candidates, [winner], judge, bar)
+        final = best.trained or trainer.train([(candidates[winner], len(trainer.folds) - 1)])[0]
     if why := failure(final):
         raise ValueError(f"the best point, {points[winner]}, fails on all rows: {why}")
 
-    gaps = figures[..., 2].max(axis=1)
+    by_fold = figures[:, :-1]
+    gaps, fold_scores = by_fold[..., GAP].max(axis=1), by_fold[..., SCORE]
     converged = gaps <= [settings.tol for settings in candidates]
     if not final.converged:
         warn_unproven(final.settings, final.gap, "the best model")
@@ -159,10 +175,18 @@ def grid_search(
         which = f"{short} of {len(points)} points did not converge; the worst, {points[worst]},"
         warn_unproven(candidates[worst], gaps[worst], which)
     results = {key: column([point.get(key) for point in points]) for key in keys}
-    results |= {"score": scores, "score_std": figures[..., 0].std(axis=1)}
-    results |= {"train_score": figures[..., 1].mean(axis=1), "gap": gaps, "converged": converged}
-    model = final.model(data, trainer.X)
-    return Search(points[winner], float(scores[winner]), model, results, figures[..., 0], winner)
+    train_scores = by_fold[..., TRAIN_SCORE].mean(axis=1)
+    columns = scores[:, 0], fold_scores.std(axis=1), train_scores, gaps, converged, *scores.T
+    results |= zip([*FIGURES, *names], columns, strict=False)
+    return Search(
+        best_params=points[winner],
+        best_score=float(scores[winner, 0]),
+        best_model=final.model(data, trainer.X),
+        results=results,
+        fold_scores=fold_scores,
+        best_index=winner,
+        out_of_fold=judge.out_of_fold(best),
+    )
 
 
 def _sweep(
@@ -171,33 +195,56 @@ def _sweep(
     judge: Judge,
     record: Checkpoint | None,
     progress: Progress,
-) -> tuple[np.ndarray, Trained | None, str]:
+) -> tuple[np.ndarray, Evaluation | None, str]:
     """Train and score every point on every fold.
 
     Returns:
-        The score, training score and gap, shape (points, folds, 3); the best candidate, if it was
-        trained on all rows; and why the last failed cell gave no score.
+        Each point's figures; the best evaluation that is at hand; and why a score was missing.
     """
-    folds = len(judge.held_out)
-    figures = np.full((len(candidates), folds, 3), np.nan)
-    best, best_score, reason = None, -np.inf, "the scores are NaN"
-    for chunk in _chunks(trainer, candidates, folds, record is not None):
+    figures = np.array([judge.blank(point).figures for point in range(len(candidates))])
+    leaders: list[Evaluation] = []
+    reason = "the scores are NaN"
+    for chunk in _chunks(trainer, candidates, len(judge.folds), record is not None):
         if record and (saved := record.load(chunk)) is not None:
             figures[chunk] = saved
-            progress.add(len(chunk) * folds)
+            progress.add(len(chunk) * len(judge.folds))
             continue
-        cells = [(index, fold) for fold in range(folds) for index in chunk]
-        trained = trainer.train([(candidates[i], fold) for i, fold in cells], True, judge.X)
-        for (index, fold), one in zip(cells, trained, strict=True):
-            if why := failure(one):
-                reason = why
-                continue
-            figures[index, fold] = *judge.scores(one, fold), one.gap
-            if judge.X is not None and figures[index, fold, 0] > best_score:
-                best, best_score = one, figures[index, fold, 0]
+        evaluations = _evaluate(trainer, candidates, chunk, judge, progress)
+        figures[chunk] = [one.figures for one in evaluations]
+        reason = next((one.reason for one in evaluations if one.reason), reason)
+        leaders = sorted(leaders + evaluations, key=lambda one: one.point)
+        scores = judge.summary(figures[[one.point for one in leaders]])[:, 0]
+        leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+        del evaluations  # their models would stay in memory through the next chunk
         if record:
             record.save(chunk, figures[chunk])
-    return figures, best, reason
+    return figures, leaders[0] if leaders else None, reason
+
+
+def _evaluate(
+    trainer: Trainer, candidates: list[Settings], chunk: list[int], judge: Judge, progress: Progress
+) -> list[Evaluation]:
+    """Train and score points of one structure, with weights only for the folds in hand."""
+    evaluations, count = [judge.blank(point) for point in chunk], len(judge.folds)
+    _, width = _batch_shape(trainer, candidates[chunk[0]], count)
+    for start in range(0, count, width):
+        folds = range(start, min(start + width, count))
+        trainer.folds = judge.weights(np.resize(folds, width).tolist())  # one shape, one program
+        cells = [(one, fold) for fold in folds for one in evaluations]
+        batch = [(candidates[one.point], fold - start) for one, fold in cells]
+        try:
+            for (one, fold), trained in zip(
+                cells, trainer.train(batch, True, judge.X), strict=True
+            ):
+                if why := failure(trained):
+                    one.reason = why
+                else:
+                    judge.add(one, fold, trained)
+        except KernelError as error:
+            progress.add(len(cells))
+            for one in evaluations:
+                one.reason = str(error)
+    return evaluations
 
 
 def _chunks(
@@ -207,19 +254,21 @@ def _chunks(
     alike: dict[Any, list[int]] = {}
     for index, settings in enumerate(candidates):
         alike.setdefault(trainer.structure(settings), []).append(index)
-    placement = trainer.placement
-    (rows, width), classes = trainer.data.X.shape, len(trainer.data.classes)
     for indices in alike.values():
-        strategy = candidates[indices[0]].strategy(classes)
-        outputs = (
-            1
-            if strategy is None
-            else math.comb(classes, 2) + 3 * classes
-            if strategy == "ovo"
-            else classes
-        )
-        room = min(placement.memory / 4, CHUNK_BYTES * (1 if placement.on_cpu else 10))
-        size = min(room / (4 * outputs * (3 * rows + width) * folds), CHUNK_LANES / folds)
-        size = min(size, len(candidates) / 8) if resumable else size
-        for chunk in np.array_split(indices, math.ceil(len(indices) / max(int(size), 1))):
+        size, _ = _batch_shape(trainer, candidates[indices[0]], folds)
+        size = min(size, max(len(candidates) // 8, 1)) if resumable else size
+        for chunk in np.array_split(indices, math.ceil(len(indices) / size)):
             yield chunk.tolist()
+
+
+def _batch_shape(trainer: Trainer, settings: Settings, folds: int) -> tuple[int, int]:
+    """Return how many points, and how many folds of each, train at once."""
+    placement, classes = trainer.placement, len(trainer.data.classes)
+    (rows, width), strategy = trainer.data.X.shape, settings.strategy(classes)
+    outputs = math.comb(classes, 2) + 3 * classes if strategy == "ovo" else classes
+    cell_bytes = 4 * (outputs if strategy else 1) * (3 * rows + width)
+    weight_bytes = 4 * 8 * rows  # a fold's weights exist in four copies
+    room = min(placement.memory / 4, CHUNK_BYTES * (1 if placement.on_cpu else 10))
+    most = max(int(min(room / (cell_bytes + weight_bytes), CHUNK_LANES)), FEWEST_FOLDS)
+    together = math.ceil(folds / math.ceil(folds / most))
+    return max(int(min(room / cell_bytes, CHUNK_LANES) / together), 1), together

@@ -80,14 +80,21 @@ class Settings:
             raise ValueError("give C or reg, not both: reg = 1 / (C × total weight)")
 
     def change(self, changes: Mapping[str, Any]) -> "Settings":
-        """Return these settings with other values for some keywords, the solver's included."""
-        own = {name: value for name, value in changes.items() if name in KEYWORDS}
-        rest = {name: value for name, value in changes.items() if name not in KEYWORDS}
-        solver: Any = own.get("solver", self.solver)
-        valid = [*KEYWORDS, *(solver.keywords if isinstance(solver, Descent | DualAscent) else [])]
-        if unknown := [name for name in rest if name not in valid]:
+        """Return these settings with other values for some keywords, the solver's included.
+
+        A name that both have, such as `gamma`, is the solver's unless the model can use it.
+        """
+        solver: Any = changes.get("solver", self.solver)
+        options = solver.keywords if isinstance(solver, Descent | DualAscent) else []
+        valid = list(dict.fromkeys([*KEYWORDS, *options]))
+        if unknown := [name for name in changes if name not in valid]:
             raise ValueError(f"unknown keyword {unknown[0]!r}; the valid keys are {valid}")
-        return replace(self, **own | ({"solver": solver.replace(**rest)} if rest else {}))
+        changed = replace(self, **{k: v for k, v in changes.items() if k not in options})
+        rest = {name: value for name, value in changes.items() if name in options}
+        if not rest:
+            return changed
+        own = {name: rest.pop(name) for name in changed._used(classes=3) if name in rest}
+        return replace(changed, **own, solver=solver.replace(**rest))
 
     @property
     def task(self) -> str:
@@ -106,7 +113,10 @@ class Settings:
         return self.multiclass or ("ovo" if paired else "weston_watkins")
 
     def effective(self, classes: int) -> list[str]:
-        """Return the keywords that can change the model."""
+        """Return the keywords that can change the model, the solver's included."""
+        return self._used(classes) + (self.solver.keywords if self.solver else [])
+
+    def _used(self, classes: int) -> list[str]:
         applies = {
             "C": self.task != "one_class",
             "reg": self.task != "one_class",
@@ -120,13 +130,7 @@ class Settings:
             "nu": self.task == "one_class",
             "class_weight": self.task == "classification",
         }
-        own = [name for name in KEYWORDS if applies.get(name, True)]
-        return own + (self.solver.keywords if self.solver else [])
-
-    def departures(self) -> list[str]:
-        """Return the keywords that the user set, less those that two classes simply pass over."""
-        names = [field.name for field in fields(self) if getattr(self, field.name) != field.default]
-        return [name for name in names if name not in ("multiclass", "delta")]
+        return [name for name in KEYWORDS if applies.get(name, True)]
 
     def check(self, classes: int) -> None:
         """Refuse a combination that cannot work, and say what can."""
@@ -199,8 +203,15 @@ class Settings:
 KEYWORDS = tuple(field.name for field in fields(Settings))
 
 
-def check_effective(names: Iterable[str], among: Collection[Settings], classes: int) -> None:
-    """Refuse a keyword that changes none of these models."""
+def check_effective(
+    keywords: Mapping[str, Any], among: Collection[Settings], classes: int, keys: Iterable[str] = ()
+) -> None:
+    """Refuse a keyword that was given, or a key of a grid, that changes none of these models.
+
+    None stands for a keyword left out. Two classes satisfy any one `multiclass`.
+    """
+    given = [name for name, value in keywords.items() if value is not None]
+    names = [*keys, *(name for name in given if name != "multiclass" or classes != 2)]
     valid = list(dict.fromkeys(name for one in among for name in one.effective(classes)))
     for name in names:
         if name not in valid:

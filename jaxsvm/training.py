@@ -32,7 +32,8 @@ class Trainer:
 
     Args:
         data: The data.
-        folds: Sample weights, one row for each fold. A candidate names its row.
+        folds: Sample weights, one row for each fold. A candidate names its row. The attribute
+            may be replaced between calls.
         placement: The devices.
         progress: Where finished work is reported.
         many_kernels: Whether tables of distances are worth keeping for another gamma.
@@ -47,7 +48,7 @@ class Trainer:
         many_kernels: bool = False,
     ) -> None:
         self.data, self.X = data, data.X
-        self._folds, self.placement, self._progress = folds, placement, progress
+        self.folds, self.placement, self._progress = folds, placement, progress
         self._many_kernels = many_kernels
         self._tasks: dict[int, Task] = {}
         self._family: Any = None
@@ -84,7 +85,7 @@ class Trainer:
         strictness = 1.0
         if first.task == "one_class":  # a kernel's constant part swells the objective, and no score
             strictness = max(contrast(kernel, self.X, np.flatnonzero(data.weight)), 1e-7) / 10
-        weights = np.array([data.weighted(first.class_weight, fold) for fold in self._folds])
+        weights = np.array([data.weighted(first.class_weight, fold) for fold in self.folds])
         shifted = first.task == "regression" and first.fit_intercept and not first.solver
         level = float(np.median(data.y[data.weight > 0])) if shifted else 0.0
         problems, totals = self._problems(first), weights.sum(axis=1)
@@ -143,11 +144,13 @@ class Trainer:
     def _scores(
         self, solved: list[tuple[Space, list[Result]]], kernel: Kernel, X: Matrix
     ) -> list[np.ndarray]:
-        """Return each result's scores on the rows of X."""
+        """Return each result's scores on the rows of X: for pairs of classes, in float32."""
         groups: Any = [(space, [one.solution for one in results]) for space, results in solved]
-        if len(groups) > 1 and kernel.kind != "linear":
+        if len(groups) == 1:
+            return list(groups[0][0].scores(groups[0][1], X))
+        if kernel.kind != "linear":
             return pair_scores(groups, self.data.y, X)
-        return [one for space, solutions in groups for one in space.scores(solutions, X)]
+        return [one for space, own in groups for one in space.scores(own, X).astype(np.float32)]
 
     def _pair_bytes(self, rows: int, kernel: Kernel) -> float:
         """Return ample memory for the lanes, rows and kernel matrix of a pair of classes."""

@@ -2,6 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from jaxsvm.candidates import Trained
 from jaxsvm.settings import Settings
@@ -19,6 +22,19 @@ class ConvergenceWarning(UserWarning):
         ...     jaxsvm.fit([[-1.0], [1.0]], [0, 1], C=0.25, solver=slow).converged
         False
     """
+
+
+_category = ContextVar[type[Warning]]("category", default=ConvergenceWarning)
+
+
+@contextmanager
+def warning_as(category: type[ConvergenceWarning]) -> Iterator[None]:
+    """Issue this thread's convergence warnings as a subclass."""
+    token = _category.set(category)
+    try:
+        yield
+    finally:
+        _category.reset(token)
 
 
 def failure(trained: Trained) -> str | None:
@@ -49,4 +65,4 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
             "or name no solver for a proven optimum"
         )
     message = f"{which} stopped at a gap of {gap:.2g}, above tol={settings.tol:g}; {advice}"
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, _category.get(), stacklevel=3)

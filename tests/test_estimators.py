@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import make_scorer, recall_score
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
@@ -170,8 +171,8 @@ def test_a_kernel_function_may_take_any_objects():
         (LinearSVC(loss="epsilon_insensitive"), "'loss' parameter"),
         (SVCCV({"gama": [1]}), "'gama'"),
         (SVCCV({"kernel": ["rbf", "precomputed"]}), "only kernel"),
-        (SVCCV(scoring="neg_log_loss"), "needs only `predict`"),
-        (SVCCV(scoring=["accuracy", "f1"]), "'scoring' parameter"),
+        (SVCCV(scoring="neg_log_loss"), "needs probabilities"),
+        (SVCCV(scoring="best"), "'best' is not a valid"),
     ],
 )
 def test_unsupported_parameters_are_named(estimator, message):
@@ -238,6 +239,11 @@ def test_the_model_is_that_of_fit_and_knows_its_columns():
     assert_allclose(model.outputs(X), direct.outputs(X), atol=1e-4)
 
 
+def reads_x(svc, X, y):
+    left = X["a"] < 0.5
+    return svc.score(X[left], y[left]) - 1e-3 * svc.C - 1e-4 * svc.n_support_.sum()
+
+
 @pytest.mark.parametrize(
     ("data", "options"),
     [
@@ -245,6 +251,8 @@ def test_the_model_is_that_of_fit_and_knows_its_columns():
         (WINE, {"scoring": "f1_macro", "cv": GroupKFold(5)}),
         (CANCER, {"scoring": "roc_auc"}),
         (CANCER, {"scoring": make_scorer(recall_score, pos_label=0)}),
+        (CANCER, {"scoring": "average_precision"}),
+        ((pd.DataFrame(CANCER[0], columns=list("abcd")), CANCER[1]), {"scoring": reads_x}),
         ((np.tile(CANCER[0], 20), CANCER[1]), {}),  # too large to merge
     ],
 )
@@ -271,3 +279,23 @@ def test_the_default_grid_follows_the_scale_of_the_data():
     small, large = SVCCV().fit(X, y), SVCCV().fit(X * 1024, y)
     assert large.best_params_["gamma"] == small.best_params_["gamma"] / 1024**2
     assert small.best_score_ >= cross_val_score(svm.SVC(), X, y).mean() - 1e-12
+
+
+def test_svccv_reports_several_scores():
+    grid, names = {"C": [3.0, 20]}, ["roc_auc", "recall"]
+    ours = SVCCV(grid, gamma=0.3, scoring=names, tol=1e-9).fit(*CANCER)
+    peer = svm.SVC(gamma=0.3, tol=1e-9)
+    theirs = GridSearchCV(peer, grid, scoring=names, refit="roc_auc").fit(*CANCER)
+    for column in ("mean_test_roc_auc", "mean_test_recall"):
+        assert_allclose(ours.cv_results_[column], theirs.cv_results_[column])
+    assert ours.score(*CANCER) == pytest.approx(theirs.score(*CANCER))
+
+
+@pytest.mark.parametrize("estimator", [LinearSVC(), SVCCV({"C": [0.1, 1.0]}, cv=2)], ids=str)
+def test_a_filter_on_either_convergence_warning_catches_the_estimators(estimator, monkeypatch):
+    monkeypatch.setattr("jaxsvm.candidates.Trained.gap", 0.5)
+    with pytest.warns(ConvergenceWarning) as caught:
+        estimator.fit(*CANCER)
+    for warning in caught:
+        assert issubclass(warning.category, ConvergenceWarning)
+        assert issubclass(warning.category, jaxsvm.ConvergenceWarning)

@@ -1,7 +1,9 @@
 """The model that `fit` returns."""
 
 import dataclasses
+import itertools
 import pickle
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -79,3 +81,22 @@ def test_the_repr_says_what_the_model_is(three):
 def test_leaves_keep_their_names(two):
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(fit(*two))]
     assert paths[:2] == [".weights", ".bias"]
+
+
+def test_one_vs_one_predicts_many_classes_in_blocks(three, monkeypatch):
+    monkeypatch.setattr("jaxsvm.model.BLOCK_SCORES", 2**18)
+    rng, pairs = np.random.default_rng(0), list(itertools.combinations(range(80), 2))
+    model = dataclasses.replace(
+        fit(*three, multiclass="ovo"),
+        weights=rng.normal(size=(4, len(pairs))),
+        bias=rng.normal(size=len(pairs)),
+        labels=tuple(range(80)),
+    )
+    X = rng.normal(size=(3000, 4))
+    tracemalloc.start()
+    decisions = model.decision_function(X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * len(X) * len(pairs) / 4
+    winners = np.where(model.outputs(X[-100:]) > 0, *np.transpose(pairs)[::-1])
+    assert_array_equal(decisions[-100:].round(), [np.bincount(row, None, 80) for row in winners])

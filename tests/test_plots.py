@@ -51,7 +51,7 @@ def searched(scores, **keys):
     results = {key: np.array(values) for key, values in keys.items()}
     results |= {"score": scores, "train_score": scores + 0.05, "gap": scores / 1e5}
     best = int(np.nanargmax(scores))
-    return Search({}, scores[best], linear([1, 0]), results, scores[:, None], best)
+    return Search({}, scores[best], linear([1, 0]), results, scores[:, None], best, np.empty(0))
 
 
 def contours(ax, filled=False):

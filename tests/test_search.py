@@ -1,5 +1,7 @@
 """A grid equals a loop over `fit`."""
 
+import tracemalloc
+
 import numpy as np
 import optax
 import pandas as pd
@@ -7,9 +9,21 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle import assert_proven
 from sklearn import svm
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ParameterGrid
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    ParameterGrid,
+    TimeSeriesSplit,
+)
 
-from jaxsvm import ConvergenceWarning, Descent, DualAscent, fit, grid_search
+from jaxsvm import ConvergenceWarning, Descent, DualAscent, fit, grid_search, solve
+from jaxsvm.inputs import check_data
+from jaxsvm.placement import Placement
+from jaxsvm.progress import Progress
+from jaxsvm.settings import Settings
+from jaxsvm.training import Trainer
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 SGD = Descent(optax.sgd, learning_rate=0.01, steps=100, batch_size=16)
@@ -123,8 +137,8 @@ def test_a_number_of_folds_is_stratified(two):
     assert sorted(search.fold_scores[0]) == [0, 1, 1, 1]
 
 
-def test_a_training_fold_that_lacks_a_class_is_named(two):
-    with pytest.raises(ValueError, match=r"fold 3 .* class 'rare'"):
+def test_a_training_fold_with_one_class_is_named(two):
+    with pytest.raises(ValueError, match=r"fold 3 .* class 'common'"):
         grid_search(two[0][:13], np.repeat(["common", "rare"], [10, 3]), CS, cv=KFold(4))
 
 
@@ -164,6 +178,8 @@ def test_a_hard_margin_that_does_not_exist_cannot_win(two):
         (CS, {"cv": 1}, "cv must be between"),
         (CS, {"cv": [([0, 99], [1])]}, "cv must be"),
         (CS, {"groups": np.arange(60)}, "splitter"),
+        (CS, {"groups": np.arange(60), "validation": (np.ones((2, 4)), [0, 1])}, "groups has no"),
+        (CS, {"nu": 0.5}, "'nu' has no effect"),
         (CS, {"scoring": "r2"}, "scoring.*'accuracy'"),
         (CS, {"validation": (np.ones((2, 3)), [0, 1])}, "3 features"),
         (CS, {"validation": (np.ones((2, 4)), [0, 1]), "cv": 3}, "either cv"),
@@ -180,3 +196,79 @@ def test_the_bar_counts_every_model_when_asked(two, capsys):
     assert capsys.readouterr() == ("", "")
     grid_search(*two, CS, cv=FOLDS, progress=True)
     assert "7/7 models" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("train", [fit, solve])
+@pytest.mark.parametrize(
+    "keyword",
+    [{"nu": 0.5}, {"l1_ratio": 0.5}, {"epsilon": 0.1}, {"gamma": "scale"}, {"delta": 1.0}],
+    ids=str,
+)
+def test_a_keyword_without_effect_is_refused_even_at_its_default(two, train, keyword):
+    with pytest.raises(ValueError, match=f"{next(iter(keyword))}' has no effect"):
+        train(*two, **keyword)
+
+
+def test_gamma_is_the_optimisers_unless_the_kernel_has_one():
+    descent = Descent(optax.noisy_sgd, learning_rate=0.01)
+    assert "gamma=0.0" in repr(Settings().change({"solver": descent, "gamma": 0.0}).solver)
+    ascent = DualAscent(optax.noisy_sgd, learning_rate=0.01)
+    settings = Settings().change({"solver": ascent, "kernel": "rbf", "gamma": 2})
+    assert settings.gamma == 2
+    assert "gamma" not in repr(settings.solver)
+
+
+def test_a_kernel_that_overflows_spoils_only_its_own_point(two):
+    search = grid_search(*two, {"degree": [150, 2]}, kernel="poly", gamma=1, cv=FOLDS)
+    assert np.isnan(search.results["score"]).tolist() == [True, False]
+    assert search.best_params == {"degree": 2}
+    with pytest.raises(ValueError, match="overflows"):
+        grid_search(*two, {"degree": [150]}, kernel="poly", gamma=1, cv=FOLDS)
+
+
+def test_a_class_may_appear_late_in_a_time_series(three):
+    order = np.argsort((three[1] == 2) * 0.7 + np.linspace(0, 1, 60))
+    X, y, cv = three[0][order], three[1][order], TimeSeriesSplit(3)
+    assert 2 not in y[:15]
+    grid = {"C": [3.0, 10.0], "gamma": [0.1, 1.0]}
+    ours = grid_search(X, y, grid, kernel="rbf", cv=cv, tol=1e-9)
+    theirs = GridSearchCV(svm.SVC(tol=1e-9, break_ties=True), grid, cv=cv).fit(X, y)
+    assert_allclose(ours.results["score"], theirs.cv_results_["mean_test_score"])
+    assert np.isnan(ours.out_of_fold).any(axis=1).tolist() == [True] * 15 + [False] * 45
+    assert 2 not in ours.out_of_fold[15:30].argmax(axis=1)
+
+
+def test_folds_in_several_batches_give_the_same_scores(line):
+    whole, batched = (
+        grid_search(*line, CS, cv=11, loss="epsilon_insensitive", tol=1e-9, memory=memory)
+        for memory in (None, 60_000)
+    )
+    assert_allclose(batched.out_of_fold, whole.out_of_fold, atol=1e-3)
+    assert_allclose(batched.best_model.weights, whole.best_model.weights, atol=1e-3)
+
+
+def test_leave_one_out_holds_no_matrix_of_folds_by_rows(monkeypatch):
+    rows = 3000
+    X, y = np.random.default_rng(0).normal(size=(rows, 2)), np.arange(rows) % 2
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "train", stop)
+    tracemalloc.start()
+    with pytest.raises(KeyboardInterrupt):
+        grid_search(X, y, CS, cv=LeaveOneOut(), memory=1e7)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < rows * rows
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_training_scores_of_pairs_are_float32(three, kernel):
+    data = check_data(*three, None, "classification")
+    placement = Placement.choose(None, None, data.X)
+    trainer = Trainer(data, data.weight[None], placement, Progress(1, False))
+    (trained,) = trainer.train([(Settings(kernel=kernel, multiclass="ovo", tol=1e-9), 0)], True)
+    outputs = np.concatenate([part.outputs for part in trained.parts])
+    assert outputs.dtype == np.float32
+    assert_allclose(outputs.T, trained.model(data, data.X).outputs(data.X), atol=1e-5)

@@ -4,10 +4,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn import exceptions
 from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from jaxsvm import verdicts
 from jaxsvm.blocks import Matrix
 from jaxsvm.estimators.merging import fit_merged
 from jaxsvm.inputs import check_weights
@@ -15,6 +17,10 @@ from jaxsvm.model import Model
 
 # jaxsvm looks for NaN and inf itself, and once is enough.
 ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+class ConvergenceWarning(verdicts.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """The estimators' warning, which a filter on either library's class catches."""
 
 
 class Estimator:
@@ -44,7 +50,9 @@ class Estimator:
         return X, y, check_weights(1 if sample_weight is None else sample_weight, len(y))
 
     def _train(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> Model:
-        return fit_merged(X, y, weight, progress=bool(self.verbose) or None, **self._keywords(y))
+        progress = bool(self.verbose) or None
+        with verdicts.warning_as(ConvergenceWarning):
+            return fit_merged(X, y, weight, progress=progress, **self._keywords(y))
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
         names = tuple(getattr(self, "feature_names_in_", ())) or None

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm.blocks import Matrix
+from jaxsvm.decisions import class_pairs
 from jaxsvm.estimators.base import ARRAYS, Estimator
 from jaxsvm.model import Model
 
@@ -165,12 +166,9 @@ class SVC(ClassifierMixin, _KernelEstimator):
         self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
         self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
 
-        pairs = np.zeros((count, count), int)
-        pairs[np.triu_indices(count, 1)] = np.arange(len(self.intercept_))
-        rivals = np.arange(count - 1)[:, None]
-        rivals = rivals + (rivals >= own)
+        pairs, _ = class_pairs(count)
         sign = 1 if count == 2 else -1
-        self.dual_coef_ = sign * self.dual_coef_[(pairs + pairs.T)[own, rivals], order]
+        self.dual_coef_ = sign * self.dual_coef_[pairs[own].T, order]
         self.intercept_ *= sign
 
         self.class_weight_ = np.ones(count)

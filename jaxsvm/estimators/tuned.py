@@ -1,24 +1,33 @@
 """An `SVC` that tunes itself by cross-validation."""
 
+import copy
 import numbers
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.stats
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from jaxsvm.blocks import Matrix
+from jaxsvm.estimators.base import ConvergenceWarning
 from jaxsvm.estimators.kernel import SVC, KernelParameters
 from jaxsvm.estimators.merging import mergeable
 from jaxsvm.grids import default_grid
 from jaxsvm.inputs import check_data
-from jaxsvm.scoring import Scoring
+from jaxsvm.scoring import ONE_SIDED, Outcome, Score, Source, by_name, is_several, takes_estimator
 from jaxsvm.search import Search, grid_search
 from jaxsvm.settings import Settings
+from jaxsvm.sklearn_scores import is_standard
+from jaxsvm.verdicts import warning_as
+
+# `grid_search` has its own rules for these names. Any other means just what scikit-learn says.
+_OWN_NAMES = ("accuracy", "balanced_accuracy", "roc_auc", *ONE_SIDED)
 
 
 def _of_best(name: str) -> Any:
@@ -34,8 +43,8 @@ class SVCCV(ClassifierMixin, KernelParameters):
             default, that of `jaxsvm search`: for "rbf", C from 1/4 to 64, and gamma from about
             1/16 to 4 times `gamma`.
         cv: As for `GridSearchCV`: by default five stratified folds, not shuffled.
-        scoring: "accuracy" (the default), "balanced_accuracy", "roc_auc", or any scikit-learn
-            scorer, or its name, that needs only `predict`. Only the first three use weights.
+        scoring: As for `jaxsvm.grid_search`: a name ("accuracy" by default), a scorer, a metric, or
+            several of which the first decides. A scorer function is given an `SVC`.
         n_jobs: Has no effect.
         C: Like `kernel`, `degree`, `gamma`, `coef0`, `class_weight` and `tol`, the value for the
             points of the grid that name none.
@@ -47,7 +56,7 @@ class SVCCV(ClassifierMixin, KernelParameters):
         best_estimator_: Its `SVC`, trained on all rows.
         cv_results_: The columns `params`, `param_<name>`, `split<i>_test_score`,
             `mean_test_score`, `std_test_score`, `rank_test_score`, `mean_train_score`, `gap` (the
-            largest over the folds) and `converged`.
+            largest over the folds) and `converged`; of several scores, each `mean_test_<name>`.
 
     Example:
         >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
@@ -72,24 +81,33 @@ class SVCCV(ClassifierMixin, KernelParameters):
         """Score every point on every fold, and train the best on all rows."""
         names = SVC().get_params()
         best = SVC(**{name: value for name, value in vars(self).items() if name in names})
+        given = X, y
         X, y, weight = best._check(X, y, sample_weight)
         grid = self._default_grid(X, y, weight) if self.param_grid is None else self.param_grid
         points = list(ParameterGrid(grid))
         candidates = [self._candidate(best, point)._keywords(y) for point in points]
-        folds = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
-        search = grid_search(
-            X,
-            y,
-            [{key: [one[key]] for key in one if key != "multiclass"} for one in candidates],
-            multiclass="ovo",  # as a key of the grid, two classes would refuse it
-            cv=folds,
-            scoring=_scoring(self.scoring, y),
-            sample_weight=weight,
-            progress=bool(self.verbose) or None,
-        )
+
+        def fold_estimator(source: Source) -> SVC:
+            svc = copy.copy(best).set_params(**points[source.point])
+            svc._adopt(source.model(), X, y, weight)
+            return svc
+
+        with warning_as(ConvergenceWarning):
+            search = grid_search(
+                X,
+                y,
+                [{key: [one[key]] for key in one if key != "multiclass"} for one in candidates],
+                multiclass="ovo",  # as a key of the grid, two classes would refuse it
+                cv=check_cv(self.cv, y, classifier=True).split(X, y, groups),
+                scoring=self._scores(fold_estimator, *given),
+                sample_weight=weight,
+                progress=bool(self.verbose) or None,
+            )
         self.best_index_, self.best_score_ = search.best_index, search.best_score
-        self.best_params_, self.n_splits_ = points[search.best_index], len(folds)
+        self.best_params_, self.n_splits_ = points[search.best_index], search.fold_scores.shape[1]
         self.cv_results_ = _results(search, points)
+        for name in by_name(self.scoring) if is_several(self.scoring) else ():
+            self.cv_results_[f"mean_test_{name}"] = search.results[f"test_{name}"]
         self.best_estimator_ = best.set_params(**self.best_params_)
         merged = mergeable(X, search.best_params["kernel"])  # then `SVC.fit` sees other rows
         best._adopt(best._train(X, y, weight) if merged else search.best_model, X, y, weight)
@@ -104,9 +122,28 @@ class SVCCV(ClassifierMixin, KernelParameters):
         return self._best.decision_function(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the best estimator's `scoring` on these rows."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(self.scoring or "accuracy")(self._best, X, y, **weights)
+        """Return the best estimator's `scoring` on these rows: of several, the first."""
+        first, *_ = self._scores(lambda _: self._best, X, y).values()
+        return self._best.model_.score(self._best._rows(X), y, sample_weight, first)
+
+    def _scores(self, estimator: Callable[[Source], SVC], X: Any, y: Any) -> dict[str, Any]:
+        """Return the scores for `grid_search`. A scorer function sees an `SVC`, and X as given."""
+
+        def translated(name: str, scorer: Any) -> Any:
+            if isinstance(scorer, str):
+                return scorer if scorer in _OWN_NAMES else get_scorer(scorer)
+            if not callable(scorer) or is_standard(scorer) or not takes_estimator(scorer):
+                return scorer
+
+            def score(o: Outcome) -> float:
+                assert o.source
+                rows = (_safe_indexing(part, o.source.rows) for part in indexable(X, y))
+                return scorer(estimator(o.source), *rows, **o.weight_for(scorer))
+
+            return Score(name, score, needs_model=True)
+
+        named = by_name("accuracy" if self.scoring is None else self.scoring)
+        return {f"test_{name}": translated(name, scorer) for name, scorer in named.items()}
 
     @property
     def _best(self) -> SVC:
@@ -128,30 +165,6 @@ class SVCCV(ClassifierMixin, KernelParameters):
                 "a function or 'precomputed' must be the only kernel: give it as SVCCV(kernel=…)"
             )
         return replace(shared, **point)
-
-
-class _Predicted(ClassifierMixin, BaseEstimator):
-    """Lets a scorer judge predictions that exist already: they take the place of X."""
-
-    def __init__(self, classes: np.ndarray) -> None:
-        self.classes = self.classes_ = classes
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return X
-
-
-def _scoring(scoring: Any, y: np.ndarray) -> Scoring:
-    """Translate a scikit-learn scorer for `grid_search`."""
-    if scoring in (None, "accuracy", "balanced_accuracy", "roc_auc"):
-        return scoring
-    scorer, stand_in = get_scorer(scoring), _Predicted(np.unique(y))
-    try:
-        scorer(stand_in, y, y)
-    except (AttributeError, TypeError) as error:
-        raise ValueError(
-            f"scoring must be 'roc_auc' or a scorer that needs only `predict`, not {scoring!r}"
-        ) from error
-    return lambda truth, predicted: scorer(stand_in, predicted, truth)
 
 
 def _results(search: Search, points: list[dict[str, Any]]) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _needs_jit() -> bool:
 def _kind(leaf: Any) -> Any:
     """Return what, besides its shape, an executable assumes of an argument."""
     if hasattr(leaf, "committed"):
-        return leaf.dtype, leaf.weak_type, leaf.committed and leaf.sharding
+        return leaf.dtype, getattr(leaf, "weak_type", False), leaf.committed and leaf.sharding
     return (leaf.dtype, False, False) if hasattr(leaf, "dtype") else type(leaf)
 
 

@@ -1,6 +1,7 @@
 """One of two processes: on_hosts.py PORT NUMBER FOLDER MODE. The first holds one class alone."""
 
 import json
+import operator
 import os
 import sys
 from pathlib import Path
@@ -29,7 +30,7 @@ def accuracy(true, predicted):
     return (true == predicted).mean()
 
 
-accuracy.__wrapped__ = "accuracy"  # a checkpoint knows the score by this, not by the counter
+accuracy.__wrapped__ = operator.eq  # a checkpoint knows the score by this, not by the counter
 results = {"dense grid": cases.run("dense grid", rows, checkpoint=folder, scoring=accuracy)}
 if mode == "all":
     results |= {name: cases.run(name, rows) for name in cases.CASES if name != "dense grid"}

@@ -22,7 +22,7 @@ def by_hand(X, y, optimizer, steps, extra=None):
         violations = jax.nn.relu(1 - (2 * y - 1) * (X @ params[0] + params[1]))
         return params[0] @ params[0] / 2 + jnp.sum(violations**2)
 
-    extras = {"obj_fn": objective, "grad_fn": lambda params, _: jax.grad(objective)(params)}
+    extras = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
 
     def step(_, carry):
         params, state = carry
@@ -70,8 +70,12 @@ def test_wrappers_take_the_steps_of_optax(two, optimizer, extra):
 
 @pytest.mark.parametrize(
     "solver",
-    [Descent(contrib.sophia, learning_rate=0.003), DualAscent(AHEAD, steps=5000)],
-    ids=["sophia", "dual lookahead"],
+    [
+        Descent(contrib.sophia, learning_rate=0.003),
+        Descent(optax.lbfgs, steps=30),
+        DualAscent(AHEAD, steps=5000),
+    ],
+    ids=["sophia", "line search", "dual lookahead"],
 )
 def test_other_optimisers_near_the_optimum(two, solver):
     assert fit(*two, loss="squared_hinge", solver=solver).gap < 0.01

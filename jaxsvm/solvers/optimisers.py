@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from optax.contrib import SAMState, ScheduleFreeState, schedule_free_eval_params
+from optax.contrib import SAMState, ScheduleFreeState, SophiaState, schedule_free_eval_params
 
 from jaxsvm.pytrees import select
 
@@ -39,7 +39,9 @@ class Optimiser:
     ) -> tuple[Any, Any]:
         """Return the next parameters and state, given the objective's value and gradient."""
         inner, slow = state
-        extras = {"value": value, "grad": grad, "value_fn": objective, "obj_fn": objective}
+        extras = {"value": value, "grad": grad, "value_fn": objective}
+        if _find(SophiaState, inner):  # a line search would refuse this keyword
+            extras["obj_fn"] = objective
         if _find(SAMState, inner):  # it refuses any keyword but its own
             extras = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
         both = _paired(params, slow)

@@ -1,5 +1,6 @@
 """The stages that a task's lanes go through, until each is proven."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,12 +9,18 @@ import numpy as np
 
 from jaxsvm.hosts import fetch
 from jaxsvm.lanes import Guesses, Lane, Result
+from jaxsvm.loops import MarkDeclined
 from jaxsvm.margins import CrammerSinger, OneClass
 from jaxsvm.progress import Progress
 from jaxsvm.solvers.brakes import worth_braking
 from jaxsvm.solvers.stages import Stage, kernel_stages, linear_stages
 from jaxsvm.spaces import KernelSpace
 from jaxsvm.task import Task
+
+SLOWER = (
+    "this version of JAX does not compile coordinate descent as one kernel, so a slower solver "
+    "runs in its place: upgrade jaxsvm, or go back to jax 0.12.2"
+)
 
 Run = Callable[[Stage, Sequence[Lane], Guesses, Progress], list[Result]]
 
@@ -27,7 +34,11 @@ def climb(
     for stage in stages:
         tried = [i for i in sorted(unproven) if stage.largest_C >= lanes[i].loss.C]
         attempts = [replace(lanes[i], solver=stage.solver(lanes[i].solver.tol)) for i in tried]
-        results = run(stage, attempts, [guesses[i] for i in tried], progress) if tried else []
+        try:
+            results = run(stage, attempts, [guesses[i] for i in tried], progress) if tried else []
+        except MarkDeclined:
+            warnings.warn(SLOWER, RuntimeWarning, stacklevel=2)
+            continue
         for i, result in zip(tried, results, strict=True):
             best[i] = best[i].then(result) if i in best else result
             guesses[i] = best[i].solution if best[i].solution.gap < 0.5 else None

@@ -5,11 +5,11 @@ the long axis last, `vmap` turns every product into one fast matrix product.
 """
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxsvm.loops import at, folded, put
 from jaxsvm.programs import compiled
@@ -45,12 +45,8 @@ class Rows:
         """Return the sum of squares along an axis."""
         raise NotImplementedError
 
-    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
-        """Return one output's score on one row."""
-        raise NotImplementedError
-
-    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
-        """Add a multiple of one row to one output's weights."""
+    def block(self, rows: Array) -> "Block":
+        """Return the rows with these numbers, to be visited one at a time."""
         raise NotImplementedError
 
     def inner(self, coefficients: Array) -> Array:
@@ -72,7 +68,8 @@ class Dense(Rows):
         return jnp.einsum("kd,nd->kn", weights, self.matrix)
 
     def adjoint(self, coefficients: Array) -> Array:
-        return coefficients @ self.matrix
+        # Without the barrier XLA may transpose the left side, and miss its fast matrix kernel.
+        return lax.optimization_barrier(coefficients) @ self.matrix
 
     def take(self, rows: Array) -> Self:
         return replace(self, matrix=self.matrix[rows])
@@ -81,13 +78,41 @@ class Dense(Rows):
         return self.matrix
 
     def squares(self, axis: int) -> Array:
-        return jnp.einsum("nd,nd->n" if axis else "nd,nd->d", self.matrix, self.matrix)
+        # Without the barrier XLA would store the squares, to share them between the axes.
+        return jnp.sum(lax.optimization_barrier((self.matrix, axis))[0] ** 2, axis)
 
-    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
-        return folded(jnp.add, at(weights, output) * at(self.matrix, row)).sum()
+    def block(self, rows: Array) -> "DenseBlock":
+        return DenseBlock(self.matrix, rows)
 
-    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
-        return put(weights, at(weights, output) + coefficient * at(self.matrix, row), output)
+
+Terms = list[tuple[Leaf, int]]
+"""Outputs, each with the sign that its score counts with."""
+
+
+class Block(Protocol):
+    """Some rows, known by their place among them."""
+
+    def products(self, weights: Any, terms: Terms, place: Array) -> Array:
+        """Return a short vector whose sum is a row's score, combined over the terms."""
+
+    def add(self, weights: Any, output: Leaf, place: Array, coefficient: Array) -> Any:
+        """Add a multiple of a row to one output's weights."""
+
+
+@pytree
+class DenseBlock:
+    """The numbers of some dense rows. A copy of the rows would cost more than their visits."""
+
+    matrix: Leaf
+    rows: Leaf
+
+    def products(self, weights: Array, terms: Terms, place: Array) -> Array:
+        combined = sum(sign * at(weights, output) for output, sign in terms)
+        return folded(jnp.add, combined * at(self.matrix, at(self.rows, place)))
+
+    def add(self, weights: Array, output: Leaf, place: Array, coefficient: Array) -> Array:
+        row = at(self.matrix, at(self.rows, place))
+        return put(weights, at(weights, output) + coefficient * row, output)
 
 
 @pytree

@@ -1,16 +1,24 @@
 """Loops of tiny steps, written so that XLA's CPU compiler makes plain machine loops of them."""
 
+import re
 from collections.abc import Callable
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.serialize_executable import serialize
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.stages import Compiled
 
 from jaxsvm.pytrees import Leaf
+
+VECTOR = 16
+"""The float32 numbers in the widest vector register."""
+MOST_STRETCHES = 64
+"""The most slices that `folded` spells out. More would only lengthen the compile."""
 
 
 def at(array: Array, *index: Leaf) -> Array:
@@ -28,14 +36,20 @@ def put(array: Array, value: Array, *index: Leaf) -> Array:
     return lax.dynamic_update_slice(array, value, starts, allow_negative_indices=False)
 
 
+def pick(array: Array, indices: Array) -> Array:
+    """Return `array[indices]`, without the cost of allowing invalid indices."""
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def _starts(array: Array, index: tuple[Leaf, ...]) -> list[Leaf]:
     starts = index + (0,) * (array.ndim - len(index))
     return [np.uint32(i) if isinstance(i, int) else i.astype(np.uint32) for i in starts]
 
 
 def folded(combine: Callable[[Array, Array], Array], values: Array) -> Array:
-    """Combine up to 32 stretches of a vector, entry by entry. XLA's own reductions are scalar."""
-    size = 32 * -(-len(values) // 1024)
+    """Shorten a vector by combining its stretches entry by entry. XLA's reductions are scalar."""
+    size = VECTOR * -(-len(values) // (VECTOR * MOST_STRETCHES))
+    size = size // 2 if len(values) % size == size // 2 else size
     whole = len(values) // size * size
     if not whole:
         return values
@@ -43,22 +57,46 @@ def folded(combine: Callable[[Array, Array], Array], values: Array) -> Array:
     return jnp.concatenate([short, values[whole:]])
 
 
-def lane_by_lane(loop: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
-    """Compile a loop as one kernel, which `vmap` runs for each lane at the lane's own pace.
+def one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Have XLA compile a loop as one kernel. With a kernel for each operation it is 5× slower.
 
-    The loop must return two or more arrays, of which the last is floating point.
+    XLA does not document this mark, and may decline it: `check_marks` tells. Inside the loop there
+    must be no scatter, sort or long reduction, and of any two operations on arrays of 256 KB or
+    more, one must need the other's result. The loop's last result must be floating point.
     """
 
     @jax.jit
-    def whole(*args: Any) -> tuple[Array, ...]:
-        # XLA aborts on a kernel that leaves an argument unread, so the last result reads them all.
-        *others, last = loop(*args)
-        corners = jnp.array([leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(args)], last.dtype)
-        return *others, jnp.where(jnp.isnan(corners).any(), jnp.nan, last)
+    def whole_loop(*args: Any) -> tuple[Array, Any]:
+        # XLA aborts on a kernel that leaves an argument unread, so one result reads them all.
+        corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(args)]
+        return jnp.isnan(jnp.array(corners, jnp.float32)).any(), loop(*args)
 
-    def kernel(*args: Any) -> tuple[Array, ...]:
-        # Without this mark each operation is dispatched by itself, which takes ten times as long.
-        first, *others = whole(*args)
-        return set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *others
+    @wraps(loop)
+    def marked(*args: Any) -> Any:
+        unsound, result = whole_loop(*args)
+        unsound = set_xla_metadata(unsound, xla_cpu_small_call="true", inlineable="false")
+        (*others, last), structure = jax.tree.flatten(result)
+        return structure.unflatten([*others, jnp.where(unsound, jnp.nan, last)])
 
-    return jax.custom_batching.sequential_vmap(kernel)
+    return marked
+
+
+class MarkDeclined(Exception):
+    """XLA did not compile a loop of `one_kernel` as one kernel."""
+
+
+def check_marks(executable: Compiled) -> Compiled:
+    """Return an executable, or raise `MarkDeclined` unless each marked loop is a kernel in it."""
+    text = executable.as_text() or ""
+    if "whole_loop" not in text:
+        return executable
+    code = serialize(executable)[0]
+
+    def held(call: bytes) -> bool:
+        # A call that is named once, in the program's text, lies inside the kernel of an outer loop.
+        return call + b"_kernel" in code or code.count(bytes([len(call)]) + call) == 1
+
+    calls = re.findall(rb"%([\w.]*whole_loop[\w.]*) = [^\n]* call\(", text.encode())
+    if not calls or not all(map(held, calls)):
+        raise MarkDeclined
+    return executable

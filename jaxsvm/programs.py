@@ -15,9 +15,11 @@ import jax
 from jaxsvm import store
 from jaxsvm.fingerprints import fingerprint
 from jaxsvm.isolation import tracing
+from jaxsvm.loops import check_marks
 
 KEPT = 192
 PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
     # Autotuning takes most of a GPU's compile time.
     "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
 }
@@ -88,7 +90,9 @@ class Program:
         alone = len(placed) <= 1 and jax.process_count() == 1
         entry = self._entry(leaves, device, options) if alone else None
         if entry is None:
-            return jax.jit(self.jitted.__wrapped__, compiler_options=_known(options, device))
+            jitted = jax.jit(self.jitted.__wrapped__, compiler_options=_known(options, device))
+            check_marks(jitted.lower(*leaves).compile())  # the call reuses this compile
+            return jitted
         if entry not in self._executables:
             self._executables[entry] = store.load(entry, device) or store.compile_into(
                 entry,

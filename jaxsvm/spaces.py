@@ -24,6 +24,7 @@ from jaxsvm.blocks import (
 from jaxsvm.features import Dense, Remainder, Rows, Table, split
 from jaxsvm.hosts import Spread, fetch
 from jaxsvm.kernels import Kernel
+from jaxsvm.loops import VECTOR
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Solution
 from jaxsvm.programs import compiled
@@ -73,7 +74,9 @@ class Space:
     def width(self) -> int:
         width = self.X.shape[1]
         small = self.padded and not self.sparse and len(self.rows) * width <= 2**18
-        return max(4, rounded_up(width, 1 if width <= 16 else 4)) if small else width
+        width = max(4, rounded_up(width, 1 if width <= 16 else 4)) if small else width
+        unit = VECTOR if width > 4 * VECTOR else VECTOR // 2  # a row fills whole registers
+        return -(-width // unit) * unit if self.padded and not self.sparse and width > 16 else width
 
     @property
     def remainder(self) -> Remainder:
@@ -92,6 +95,8 @@ class Space:
         if self._held is None or self._held[0] != key:
             self._held = None
             features, remainder = self._source(stage.dtype, placement), None
+            if isinstance(features, Sparse):
+                features = replace(features, by_rows=cycles)
             if stage.rank is not None:
                 features, remainder = split(features, stage.rank, stage.dtype.type(self.grain()))
             geometry = None
@@ -163,7 +168,7 @@ class Space:
             X = self.X[self.rows].astype(dtype, copy=False)
             both = _bcsr(X, RUN), _bcsr(scipy.sparse.csr_array(X.T), 1)
             longest = rounded_up(int(np.diff(X.indptr).max()) + RUN)
-            return placement.put(Sparse(*both, longest, placement.on_cpu))
+            return placement.put(Sparse(*both, longest))
         if isinstance(self.X, Spread):
             own = np.split(self.rows, jax.process_count())[jax.process_index()] - self.X.first
             return Dense(

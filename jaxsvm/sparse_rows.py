@@ -1,6 +1,5 @@
 """Sparse rows as a linear map."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import sparse
 
-from jaxsvm.features import Rows
-from jaxsvm.loops import at, put
+from jaxsvm.features import Rows, Terms
+from jaxsvm.loops import at, one_kernel, pick, put
 from jaxsvm.pytrees import Leaf, pytree, static
 
 RUN = 8
@@ -29,7 +28,7 @@ class Sparse(Rows):
     matrix: Any
     transposed: Any = None
     longest_row: int = static(default=0)
-    on_cpu: bool = static(default=False)
+    by_rows: bool = static(default=False)
 
     def scores(self, weights: Array) -> Array:
         if self.transposed is None:
@@ -59,13 +58,30 @@ class Sparse(Rows):
         ones = jnp.ones((1, self.shape[axis]), self.matrix.dtype)
         return (squared.scores(ones) if axis else squared.adjoint(ones))[0]
 
-    def row_score(self, weights: Array, output: Leaf, row: Array) -> Array:
+    def block(self, rows: Array) -> "Runs":
+        ends = (pick(self.matrix.indptr, end) // RUN for end in (rows, rows + 1))
+        return Runs(self.matrix.data, self.matrix.indices, *ends)
+
+
+@pytree
+class Runs:
+    """Some sparse rows, each as a range of runs of `RUN` entries."""
+
+    data: Leaf
+    columns: Leaf
+    first: Leaf
+    last: Leaf
+
+    def products(self, weights: Array, terms: Terms, row: Array) -> Array:
         def add(total: Array, entries: list[tuple[Array, Array]]) -> Array:
-            return total + sum(value * at(weights, output, column) for value, column in entries)
+            return total + sum(
+                value * sum(sign * at(weights, output, column) for output, sign in terms)
+                for value, column in entries
+            )
 
         return self._along(row, add, jnp.zeros((), weights.dtype))
 
-    def add_row(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
+    def add(self, weights: Array, output: Leaf, row: Array, coefficient: Array) -> Array:
         def add(weights: Array, entries: list[tuple[Array, Array]]) -> Array:
             for value, column in entries:
                 weights = put(
@@ -77,34 +93,32 @@ class Sparse(Rows):
 
     def _along(self, row: Array, visit: Any, start: Array) -> Array:
         """Carry a value through `visit`, which gets a row's (value, column) pairs in runs."""
-        data, columns = (part.reshape(-1, RUN) for part in (self.matrix.data, self.matrix.indices))
+        data, columns = self.data.reshape(-1, RUN), self.columns.reshape(-1, RUN)
 
         def one(run: Array, carry: Array) -> Array:
             return visit(carry, [(at(data, run, k), at(columns, run, k)) for k in range(RUN)])
 
-        first, last = (at(self.matrix.indptr, end) // RUN for end in (row, row + 1))
-        return lax.fori_loop(first, last, one, start)
+        return lax.fori_loop(at(self.first, row), at(self.last, row), one, start)
 
 
-@jax.jit
-def _score_each(rows: Sparse, weights: Array) -> Array:
+@one_kernel
+def _score_each(runs: Runs, weights: Array) -> Array:
     def one(row: Array, scores: Array) -> Array:
-        return put(scores, rows.row_score(weights[None], 0, row), row)
+        return put(scores, runs.products(weights[None], [(0, 1)], row), row)
 
-    return lax.fori_loop(0, rows.shape[0], one, jnp.zeros(rows.shape[0], weights.dtype))
+    return lax.fori_loop(0, len(runs.first), one, jnp.zeros(len(runs.first), weights.dtype))
 
 
-@jax.jit
-def _add_each(rows: Sparse, coefficients: Array) -> Array:
+@one_kernel
+def _add_each(runs: Runs, coefficients: Array, weights: Array) -> Array:
     def one(row: Array, weights: Array) -> Array:
         value = at(coefficients, row)
-        return lax.cond(value != 0, lambda w: rows.add_row(w, 0, row, value), lambda w: w, weights)
+        return lax.cond(value != 0, lambda w: runs.add(w, 0, row, value), lambda w: w, weights)
 
-    zeros = jnp.zeros((1, rows.shape[1]), coefficients.dtype)
-    return lax.fori_loop(0, rows.shape[0], one, zeros)[0]
+    return lax.fori_loop(0, len(runs.first), one, weights[None])[0]
 
 
-def _product(side: str, by_rows: Callable[[Sparse, Array], Array]) -> Any:
+def _product(side: str) -> Any:
     """Make the product with `matrix` or with `transposed`, which `vmap` gives more vectors.
 
     JAX's own rule for `vmap` falls back on scatters. And on a CPU its product is quick only for
@@ -113,8 +127,12 @@ def _product(side: str, by_rows: Callable[[Sparse, Array], Array]) -> Any:
 
     @jax.custom_batching.custom_vmap
     def product(rows: Sparse, vectors: Array) -> Array:
-        if rows.on_cpu and len(vectors) <= 4:
-            return lax.map(partial(by_rows, rows), vectors)
+        if rows.by_rows and len(vectors) <= 4:
+            runs = rows.block(jnp.arange(rows.shape[0], dtype=jnp.int32))
+            if side == "matrix":
+                return lax.map(partial(_score_each, runs), vectors)
+            zeros = jnp.zeros(rows.shape[1], vectors.dtype)
+            return lax.map(lambda vector: _add_each(runs, vector, zeros), vectors)
         padded = jnp.pad(vectors, ((0, -len(vectors) % 16), (0, 0)))
         return (getattr(rows, side) @ padded.T).T[: len(vectors)]
 
@@ -136,5 +154,5 @@ def _with_slope(product: Any, transpose: Any) -> Any:
     return function
 
 
-_forward, _backward = _product("matrix", _score_each), _product("transposed", _add_each)
+_forward, _backward = _product("matrix"), _product("transposed")
 _scores, _adjoint = _with_slope(_forward, _backward), _with_slope(_backward, _forward)

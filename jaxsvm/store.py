@@ -20,6 +20,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.stages import Compiled, Lowered
 
 from jaxsvm.fingerprints import source_is_unchanged
+from jaxsvm.loops import check_marks
 
 MOST_BYTES = 2**29
 SUFFIX = ".program"
@@ -55,7 +56,7 @@ def load(path: Path, device: Any) -> Compiled | None:
 def compile_into(path: Path, lowered: Lowered) -> Compiled:
     """Compile a program that JAX has not seen in this process, and keep it if that can be done."""
     _thread.reloaded = False
-    executable = lowered.compile()
+    executable = check_marks(lowered.compile())
     if not _thread.reloaded and source_is_unchanged():
         with suppress(Exception):  # a full disk, or a backend that cannot serialise
             _write(path, pickle.dumps(serialize(executable)))

@@ -12,6 +12,7 @@ import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
 from threadpoolctl import ThreadpoolController
 
 from jaxsvm.isolation import isolated
+from jaxsvm.loops import MarkDeclined
 from jaxsvm.progress import Progress, Stopped
 
 T = TypeVar("T")
@@ -45,8 +46,9 @@ def side_by_side(
             for future in as_completed(futures):
                 if not isinstance(future.exception(), Stopped):  # which is never the cause
                     future.result()
-        except BaseException:
-            progress.stop()
+        except BaseException as error:
+            if not isinstance(error, MarkDeclined):  # which all meet at once, and the fit outlives
+                progress.stop()
             threads.shutdown(cancel_futures=True)
             raise
     return [future.result() for future in futures]

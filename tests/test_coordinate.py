@@ -132,13 +132,12 @@ def test_folding_keeps_the_sum(length):
     assert loops.folded(np.add, np.arange(length)).sum() == length * (length - 1) // 2
 
 
-def test_lanes_loop_at_their_own_pace_and_may_leave_an_argument_unread():
-    @loops.lane_by_lane
+def test_a_loop_in_one_kernel_may_leave_an_argument_unread():
+    @loops.one_kernel
     def halve(values, unread, times):
-        return times + 1, jax.lax.fori_loop(0, times, lambda _, values: values / 2, values)
+        return jax.lax.fori_loop(0, times, lambda _, values: values / 2, values)
 
-    run = jax.jit(jax.vmap(halve, (None, None, 0)))
-    assert_allclose(run(jnp.ones(1), jnp.ones(3), jnp.arange(3))[1][:, 0], [1, 0.5, 0.25])
+    assert_allclose(jax.jit(halve)(jnp.ones(1), jnp.ones(3), 2), [0.25])
 
 
 def test_pairs_of_classes_take_turns_to_factorise(monkeypatch, batched, three):
@@ -157,3 +156,31 @@ def test_pairs_of_classes_take_turns_to_factorise(monkeypatch, batched, three):
     monkeypatch.setattr(Placement, "over_lanes", watched)
     grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, multiclass="ovo")
     assert max(most) == 1
+
+
+def _sines(values, others):
+    passes = lambda _, arrays: [jnp.sin(one) for one in arrays]  # noqa: E731
+    return jax.lax.fori_loop(0, others[0].astype(int), passes, [values + k for k in range(2)])
+
+
+def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch):
+    ones = jnp.ones(4)
+    loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
+    monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
+    with pytest.raises(loops.MarkDeclined):
+        loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
+
+
+@pytest.mark.parametrize(("width", "density"), [(24, 1), (256, 1), (30_000, 3e-4)])
+def test_the_mark_holds_on_large_arrays(width, density):
+    rows = 70_000 if width != 256 else 2000
+    X = scipy.sparse.random_array((rows, width), density=density, format="csr", rng=0)
+    assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01).converged
+
+
+def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):
+    monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
+    X = np.random.default_rng(0).normal(size=(4500, 3))
+    with pytest.warns(RuntimeWarning, match="slower solver"):
+        search = grid_search(X, X[:, 0] > 0, {"C": [0.01, 0.1]}, cv=2)
+    assert search.results["converged"].all()

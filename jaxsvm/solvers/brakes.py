@@ -6,12 +6,13 @@ as shorter ones, and the lag is made up between cycles. That is a proximal point
 primal (Rockafellar, 1976), and it leaves the optimum where it was.
 """
 
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm.features import Dense, Rows
+from jaxsvm.features import Dense, Rows, Terms
 from jaxsvm.problem import Problem
 from jaxsvm.pytrees import Leaf, pytree
 
@@ -75,19 +76,23 @@ class Leading:
 class Braked:
     """Rows whose weights follow only `shares` of a move along the leading directions."""
 
-    rows: Rows
-    along: Dense
+    rows: Any
+    along: Any
     shares: Leaf
     deviations: Leaf
 
-    def row_score(self, weights: Lagging, output: Leaf, row: Array) -> Array:
-        plain, lag = weights
-        return self.rows.row_score(plain, output, row) + self.along.row_score(lag, output, row)
+    def block(self, rows: Array) -> Self:
+        return replace(self, rows=self.rows.block(rows), along=self.along.block(rows))
 
-    def add_row(self, weights: Lagging, output: Leaf, row: Array, coefficient: Array) -> Lagging:
+    def products(self, weights: Lagging, terms: Terms, place: Array) -> Array:
         plain, lag = weights
-        lag = self.along.add_row(lag, output, row, coefficient * (self.shares - 1))
-        return self.rows.add_row(plain, output, row, coefficient), lag
+        parts = self.rows.products(plain, terms, place), self.along.products(lag, terms, place)
+        return jnp.add(*parts) if len(parts[0]) == len(parts[1]) else jnp.concatenate(parts)
+
+    def add(self, weights: Lagging, output: Leaf, place: Array, coefficient: Array) -> Lagging:
+        plain, lag = weights
+        lag = self.along.add(lag, output, place, coefficient * (self.shares - 1))
+        return self.rows.add(plain, output, place, coefficient), lag
 
     def catch_up(self, weights: Lagging, pace: Array) -> tuple[Lagging, Array]:
         """Make up some of the lag. Also return how far a whole step would shift a typical score."""

@@ -5,6 +5,7 @@ The intercept is the Lagrange multiplier of the balance: it answers any imbalanc
 would, and once more after each cycle.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,16 +13,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import relu
 
-from jaxsvm.features import Rows
-from jaxsvm.loops import at, lane_by_lane, put
+from jaxsvm.features import Rows, Terms
+from jaxsvm.loops import at, one_kernel, pick, put
 from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 from jaxsvm.pytrees import Leaf, pytree
 from jaxsvm.solvers.brakes import Braked, brake
 from jaxsvm.solvers.preconditioners import Geometry
 
-STRIDE = 2_147_483_579
-"""A prime. Striding through a shorter list by it visits every entry, in a scattered order."""
+STRIDES = 104_729, 104_723, 104_717
+"""Primes. Striding through a list by one that does not divide its length visits every entry."""
+BLOCK = 256
+"""How many variables are gathered for one run of the innermost loop."""
+NEIGHBOURS, LONG_LIST = 16, 4096
+"""A long list is scattered in groups, as neighbouring rows come sooner from memory."""
 REVIEWS = 4
 """How often a burst whose slopes are flat returns to all the variables that it began with."""
 SETTLED = 0.03
@@ -44,7 +49,7 @@ class Dual:
         near: The slope within which a variable is visited although it rests.
     """
 
-    features: Rows | Braked
+    features: Any
     y: Leaf
     table: Leaf
     upper: Leaf
@@ -67,7 +72,9 @@ class Cycle(NamedTuple):
     Attributes:
         variables: Each multiplier beside its last move.
         model: Their model.
-        kept: The numbers of the variables still worth a visit, in its first `size` places.
+        lists: Three lists of variables' numbers: those that the burst began with, and by turns
+            those that a cycle found worth another visit.
+        start: Where the last of these begins.
         size: How many there are.
         steepest: The steepest slope that caused a move.
         gain: How much the dual has risen.
@@ -76,7 +83,8 @@ class Cycle(NamedTuple):
 
     variables: Array
     model: Model
-    kept: Array
+    lists: Array
+    start: Array
     size: Array
     steepest: Array
     gain: Array
@@ -167,16 +175,18 @@ def _loosen(
     return length * direction, slopes + length * push
 
 
-@lane_by_lane
+@jax.custom_batching.sequential_vmap
 def _cycles(
     dual: Dual, variables: Array, model: Model, active: Array, threshold: Array, visits: Array
 ) -> tuple[Array, ...]:
+    room = len(active) + BLOCK
+
     def enlist(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        listed, count = carry
-        return put(listed, jnp.int32(number), count), count + at(active, number)
+        lists, count = carry
+        return put(lists, jnp.int32(number), count), count + at(active, number)
 
     def going(carry: Any) -> Array:
-        last, *_, reviews, left = carry
+        last, _, reviews, left = carry
         return (~flat(last) | (reviews > 0)) & (left > 0)
 
     def flat(cycle: Cycle) -> Array:
@@ -184,24 +194,21 @@ def _cycles(
         return (cycle.steepest <= jnp.maximum(threshold, 0.3 * cycle.swing)) | (cycle.size == 0)
 
     def again(carry: Any) -> Any:
-        last, order, streak, reviews, left = carry
-        review = flat(last)
-        size = jnp.where(review, count, last.size)
-
-        def copy(place: Array, order: Array) -> Array:
-            return put(order, jnp.where(review, at(listed, place), at(last.kept, place)), place)
-
-        order, momentum = lax.fori_loop(0, size, copy, order), streak / (streak + 10)
-        cycle = _cycle(dual, last._replace(size=size), order, momentum, SETTLED * threshold)
+        last, streak, reviews, left = carry
+        review, momentum = flat(last), streak / (streak + 10)
+        source, size = jnp.where(review, 0, last.start), jnp.where(review, count, last.size)
+        target = jnp.where(source == room, jnp.int32(2 * room), room)
+        cycle = last._replace(start=target, size=0 * size, steepest=zero, gain=zero)
+        cycle = _cycle(dual, cycle, source, size, momentum, SETTLED * threshold)
         cycle = _catch_up(dual, cycle, 1 - momentum)
         streak = jnp.where(cycle.gain > 0, streak + 1, streak / 2)
         reviews = jnp.where(review & (cycle.unrest <= threshold), 0, reviews - review)
-        return cycle, order, streak, reviews, left - size
+        return cycle, streak, reviews, left - size
 
-    empty, zero = jnp.zeros(len(active), jnp.int32), jnp.zeros_like(threshold)
-    listed, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
-    first = Cycle(variables, model, listed, count, zero + jnp.inf, zero, zero)
-    last = lax.while_loop(going, again, (first, empty, zero, jnp.int32(REVIEWS), visits))[0]
+    empty, zero = jnp.zeros(3 * room, jnp.int32), jnp.zeros_like(threshold)
+    lists, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
+    first = Cycle(variables, model, lists, 0 * count, count, zero + jnp.inf, zero, zero)
+    last = lax.while_loop(going, again, (first, zero, jnp.int32(REVIEWS), visits))[0]
     return last.variables, last.model.weights, last.model.bias, last.unrest
 
 
@@ -216,68 +223,119 @@ def _catch_up(dual: Dual, cycle: Cycle, pace: Array) -> Cycle:
     return cycle._replace(model=Model(weights, bias + pace * shift, imbalance), swing=swing)
 
 
-def _cycle(dual: Dual, last: Cycle, order: Array, momentum: Array, settled: Array) -> Cycle:
-    """Visit the variables that the last cycle kept, of which `order` is a copy."""
-    # A long list is scattered in blocks, as neighbouring rows come sooner from memory.
-    block = jnp.where(last.size > 4096, jnp.int32(16), 1)
-    whole = last.size & -block
-    stride = block * lax.rem(jnp.int32(STRIDE), lax.div(whole, block))
+def _cycle(
+    dual: Dual, cycle: Cycle, source: Array, size: Array, momentum: Array, settled: Array
+) -> Cycle:
+    """Visit the `size` variables that are listed from `source` on, in a scattered order.
 
-    def visit(number: Array, carry: tuple[Cycle, Array, Leaf]) -> tuple[Cycle, Array, Leaf]:
-        cycle, base, unwritten = carry
-        variables = put(cycle.variables, *unwritten)  # a pass late, as `put` asks
-        within = number & (block - 1)
-        base += (within == 0) * jnp.where(base < whole - stride, stride, stride - whole)
-        index = at(order, jnp.where(number < whole, base + within, number))
-        variable, model, slope, stir, gain = _move(
-            dual, cycle.model, index, at(variables, index), momentum
+    Their numbers are gathered a block at a time, so that the innermost loop meets no long array
+    but the rows and the weights.
+    """
+    rows, places = jnp.int32(len(dual.y)), jnp.arange(BLOCK, dtype=jnp.int32)
+    group = jnp.where(size > LONG_LIST, jnp.int32(NEIGHBOURS), 1)
+    groups, primes = size // group, jnp.array(STRIDES, jnp.int32)
+    stride = primes[jnp.argmax(groups % primes != 0)]
+    hops = lax.rem(stride * (places // group), groups) * group + places % group
+    whole, leap = groups * group, lax.rem(stride * (BLOCK // group), groups) * group
+
+    def wrapped(place: Array) -> Array:
+        return jnp.where(place < whole, place, place - whole)
+
+    def visit_block(carry: tuple[Cycle, Array, Array]) -> tuple[Cycle, Array, Array]:
+        cycle, base, left = carry
+        plain = jnp.minimum(size - left + places, size - 1)
+        numbers = pick(cycle.lists, source + jnp.where(plain < whole, wrapped(base + hops), plain))
+        row = numbers if len(dual.table) == len(dual.y) else lax.rem(numbers, rows)
+        classes = (
+            None if len(cycle.model.bias) == 1 else (lax.div(numbers, rows), pick(dual.y, row))
+        )
+        block = replace(
+            dual, features=dual.features.block(row), y=classes, table=pick(dual.table, numbers)
+        )
+        variables, kept, count, model, steepest, gain = _visit(
+            block,
+            numbers,
+            pick(cycle.variables, numbers),
+            jnp.minimum(left, BLOCK),
+            (cycle.model, cycle.steepest, cycle.gain),
+            (momentum, settled),
+        )
+        written = jnp.where(places < left, numbers, len(dual.table))
+        variables = cycle.variables.at[written].set(
+            variables, mode="drop", wrap_negative_indices=False
+        )
+        lists = lax.dynamic_update_slice(
+            cycle.lists, kept, [cycle.start + cycle.size], allow_negative_indices=False
+        )
+        size_kept = cycle.size + count
+        cycle = Cycle(variables, model, lists, cycle.start, size_kept, steepest, gain, cycle.swing)
+        return cycle, wrapped(base + leap), left - BLOCK
+
+    return lax.while_loop(lambda carry: carry[2] > 0, visit_block, (cycle, 0 * size, size))[0]
+
+
+@one_kernel
+def _visit(
+    block: Dual,
+    numbers: Array,
+    variables: Array,
+    count: Array,
+    start: tuple[Model, Array, Array],
+    rules: tuple[Array, Array],
+) -> tuple[Any, ...]:
+    """Move the first `count` variables of a block, one after another."""
+    momentum, settled = rules
+
+    def visit(place: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        moved_variables, kept, size, model, steepest, gain = carry
+        variable, model, slope, stir, rise = _move(
+            block, model, place, at(variables, place), momentum
         )
         moved = variable[1] != 0
-        steepest = jnp.where(moved & (slope > cycle.steepest), slope, cycle.steepest)
-        listed = put(cycle.kept, index, cycle.size)
-        count = cycle.size + jnp.where(moved, stir > settled, slope < dual.near)
-        cycle = Cycle(variables, model, listed, count, steepest, cycle.gain + gain, cycle.swing)
-        return cycle, base, (variable, index)
+        return (
+            put(moved_variables, variable, place),
+            put(kept, at(numbers, place), size),
+            size + jnp.where(moved, stir > settled, slope < block.near),
+            model,
+            jnp.where(moved & (slope > steepest), slope, steepest),
+            gain + rise,
+        )
 
-    first, zero = jnp.int32(0), jnp.zeros_like(momentum)
-    start = last._replace(size=first, steepest=zero, gain=zero), first, (last.variables[0], first)
-    cycle, _, unwritten = lax.fori_loop(first, last.size, visit, start)
-    return cycle._replace(variables=put(cycle.variables, *unwritten))
+    blank = jnp.zeros_like(variables), jnp.zeros_like(numbers), 0 * count
+    return lax.fori_loop(0 * count, count, visit, (*blank, *start))
 
 
 def _move(
-    dual: Dual, model: Model, index: Array, variable: Array, momentum: Array
+    block: Dual, model: Model, place: Array, variable: Array, momentum: Array
 ) -> tuple[Array, Model, Array, Array, Array]:
     """Move one variable.
 
     Returns:
         It and its model, the size of its slope without and with its move, and the dual's gain.
     """
-    (old, last), (offset, side, weight, curvature) = variable, at(dual.table, index)
-    rows = jnp.int32(len(dual.y))
-    row = index if len(dual.table) == len(dual.y) else lax.rem(index, rows)
-    terms: Leaf = [(0, side)]
-    if len(model.bias) > 1:  # the rival's score, less that of the row's own class
-        terms = [(lax.div(index, rows), side), (at(dual.y, row), -side)]
+    (old, last), (offset, side, weight, curvature) = variable, at(block.table, place)
+    terms: Terms = [(0, 1)]
+    if block.y is not None:  # the rival's score, less that of the row's own class
+        terms = [(at(classes, place), sign) for classes, sign in zip(block.y, (1, -1), strict=True)]
 
-    slope = offset - dual.softness * old
-    for output, sign in terms:
-        slope += sign * (
-            dual.features.row_score(model.weights, output, row) + at(model.bias, output)
-        )
-    new = project_box(old + slope / curvature + momentum * last, 0, dual.upper)
+    score = block.features.products(model.weights, terms, place).sum()
+    score += sum(sign * at(model.bias, output) for output, sign in terms)
+    slope = offset - block.softness * old + side * score
+    new = project_box(old + slope / curvature + momentum * last, 0, block.upper)
     move = new - old
 
-    def follow(model: Model) -> Model:
-        weights, bias, imbalance = model
-        for output, sign in terms:
-            pull = -sign * weight * move
-            weights = dual.features.add_row(weights, output, row, pull)
-            bias = put(bias, at(bias, output) + dual.spring * pull, output)
-            imbalance = put(imbalance, at(imbalance, output) + pull, output)
-        return Model(weights, bias, imbalance)
+    pulls = [(output, -sign * side * weight * move) for output, sign in terms]
 
-    model = lax.cond(move != 0, follow, lambda model: model, model)
+    def follow(weights: Any) -> Any:
+        for output, pull in pulls:
+            weights = block.features.add(weights, output, place, pull)
+        return weights
+
+    weights, bias, imbalance = model
+    for output, pull in pulls:
+        bias = put(bias, at(bias, output) + block.spring * pull, output)
+        imbalance = put(imbalance, at(imbalance, output) + pull, output)
+    model = Model(lax.cond(move != 0, follow, lambda weights: weights, weights), bias, imbalance)
     gain = weight * move * (slope - curvature * move / 2)
     return (
         jnp.stack([new, move]),

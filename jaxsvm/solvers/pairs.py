@@ -7,10 +7,11 @@ other falls.
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm.loops import at, folded, lane_by_lane, put
+from jaxsvm.loops import at, folded, put
 from jaxsvm.problem import Problem
 from jaxsvm.projections import project_box
 
@@ -75,7 +76,7 @@ def _unsigned(problem: Problem, values: Array) -> Array:
     return jnp.where(weight > 0, jnp.where(full, problem.loss.upper, sizes / weight), 0)
 
 
-@lane_by_lane
+@jax.custom_batching.sequential_vmap
 def _pairs(
     matrix: Array,
     diagonal: Array,

@@ -22,18 +22,36 @@ SLOWER = (
     "runs in its place: upgrade jaxsvm, or go back to jax 0.12.2"
 )
 
+AIMS = {False: 0.8, True: 0.98}
+"""The share of the tolerance that a stage aims for, in float32 and float64: its proof adds some."""
+
+Prove = Callable[[Sequence[Lane], Sequence[Result]], list[Result]]
 Run = Callable[[Stage, Sequence[Lane], Guesses, Progress], list[Result]]
 
 
 def climb(
-    run: Run, stages: Iterable[Stage], lanes: Sequence[Lane], guesses: Guesses, progress: Progress
+    run: Run,
+    stages: Iterable[Stage],
+    lanes: Sequence[Lane],
+    guesses: Guesses,
+    progress: Progress,
+    prove: Prove | None = None,
 ) -> list[Result]:
     """Give each stage the lanes that the one before left unproven, and keep each lane's best."""
     best: dict[int, Result] = {}
     unproven, guesses = set(range(len(lanes))), list(guesses)
+
+    def settle(chosen: list[int]) -> None:
+        if prove and chosen:
+            proven = prove([lanes[i] for i in chosen], [best[i] for i in chosen])
+            best.update(zip(chosen, proven, strict=True))
+
     for stage in stages:
+        aim = 1 if prove is None else AIMS[stage.double]
         tried = [i for i in sorted(unproven) if stage.largest_C >= lanes[i].loss.C]
-        attempts = [replace(lanes[i], solver=stage.solver(lanes[i].solver.tol)) for i in tried]
+        attempts = [
+            replace(lanes[i], solver=stage.solver(aim * lanes[i].solver.tol)) for i in tried
+        ]
         try:
             results = run(stage, attempts, [guesses[i] for i in tried], progress) if tried else []
         except MarkDeclined:
@@ -42,9 +60,11 @@ def climb(
         for i, result in zip(tried, results, strict=True):
             best[i] = best[i].then(result) if i in best else result
             guesses[i] = best[i].solution if best[i].solution.gap < 0.5 else None
+        settle([i for i in tried if best[i].solution.gap <= lanes[i].solver.tol])
         unproven -= {i for i in tried if best[i].solution.gap <= lanes[i].solver.tol}
         if not unproven:
             break
+    settle(sorted(unproven))
     progress.add(len(unproven))
     return [best[i] for i in range(len(lanes))]
 
@@ -108,6 +128,6 @@ def _by_cycles(task: Task, lane: Lane, double: bool) -> list[Stage]:
     slow = loss.squared or (len(task.y) > 2**16 and not (wide or space.sparse))
     reach = loss.margin or np.abs(task.y).mean()
     limit = 2 if slow else 800 if wide else 300
-    largest = limit * reach / (space.squares.mean() * task.weights.mean() + 1e-300)
+    largest = limit * reach / (space.mean_square * task.weights.mean() + 1e-300)
     patience = 8 if loss.shape[0] == 1 else 12
     return [Stage(False, patience=patience, coordinate=True, largest_C=largest)]

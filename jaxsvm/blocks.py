@@ -74,6 +74,19 @@ def gather(
     return result
 
 
+def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """Return the squared length of each of some rows. Dense ones are measured from an offset."""
+    if scipy.sparse.issparse(X):
+        return X.astype(np.float64, copy=False).power(2).sum(axis=1)[rows]
+
+    def measure(block: slice) -> np.ndarray:
+        part = np.subtract(X[rows[block]], offset, dtype=np.float64)
+        return np.einsum("nd,nd->n", part, part)
+
+    blocks = row_blocks(np.broadcast_to(0, (len(rows), X.shape[1])))
+    return np.concatenate([np.zeros(0), *in_parallel(measure, blocks)])
+
+
 def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
     """Return a point amid some rows: the mean of an even sample, in float32 where that is exact."""
     count = np.clip(BLOCK_ENTRIES // X.shape[1], 64, 512)

@@ -1,17 +1,42 @@
-"""The proof that a model is near its optimum: a feasible dual point, and the gap to it."""
+"""The proof that a model is near its optimum: a feasible dual point, and the gap to it.
+
+In float64 the gap includes a worst-case bound on its own rounding, and is a proof. In float32 that
+bound would swamp it, so there the gap only tells a solver when to stop.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from jaxsvm.features import Dense, Remainder
+from jaxsvm.intercepts import centred
 from jaxsvm.margins import OneClass
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.pytrees import Leaf
+from jaxsvm.roundoff import EPS
 
-ADDITION = 0.05
-"""The mean squared rounding error of one addition, over (eps × its result)²."""
+
+@jax.default_matmul_precision("highest")
+def prove(problem: Problem, found: Solution, products: Array | None, polish: bool) -> Solution:
+    """Certify what a solver found, from fresh products. The problem must be in float64.
+
+    Args:
+        problem: The problem. With a kernel it has no explicit features.
+        found: The solver's weights, intercepts and multipliers, in any precision.
+        products: With a kernel, K times the coefficients of the `feasible` multipliers.
+        polish: Whether the intercept may be centred, and the model scaled to an exact margin.
+    """
+    weights, bias = found.weights.astype(float), found.bias.astype(float)
+    multipliers = feasible(problem, found.multipliers)
+    if polish and problem.intercept:
+        scores = problem.scores(weights, bias) + (0 if products is None else products)
+        bias += centred(problem, scores, multipliers)
+    return certify(problem, weights, bias, multipliers, products, stretch=polish)
+
+
+def feasible(problem: Problem, multipliers: Array) -> Array:
+    """Return multipliers in the problem's own precision, and inside its bounds."""
+    return problem.loss.project(multipliers.astype(problem.y.dtype))
 
 
 @jax.default_matmul_precision("highest")
@@ -20,7 +45,6 @@ def certify(
     weights: Array,
     bias: Array,
     multipliers: Array,
-    mean_squares: Array | None,
     rest: Array | None = None,
     stretch: bool = True,
 ) -> Solution:
@@ -31,63 +55,78 @@ def certify(
         weights: The model's weights. With a kernel they follow from the multipliers instead.
         bias: The model's intercepts.
         multipliers: Any multipliers inside the loss's feasible set.
-        mean_squares: The mean square of each feature, from which rounding is estimated, if known.
-        rest: With a kernel, `problem.remainder_scores` of the multipliers' coefficients.
+        rest: With a kernel, the scores that the explicit features leave out.
         stretch: Whether a model that separates the classes may be scaled to an exact margin.
     """
-    coefficients = problem.net_coefficients(multipliers)
-    size, hidden = 2 * [jnp.zeros_like(bias[0])]
-    if mean_squares is not None:
-        size = jnp.sum(weights**2 * mean_squares[None]) / len(weights)
-        if isinstance(problem.features, Dense):  # the partial sums of a long row round too
-            size *= 1 + ADDITION * weights.shape[1] / 2
-    if problem.remainder is None:
-        scores = problem.scores(weights, bias)
+    coefficients = None
+    if rest is None:
+        scores, others = problem.scores(weights, bias), jnp.zeros_like(bias[0])
     else:
-        assert rest is not None
+        coefficients = problem.net_coefficients(multipliers)
         weights = problem.features.adjoint(coefficients)
         scores = problem.scores(weights, bias) + rest
         own = rest if problem.frozen is None else rest - problem.frozen.scores
-        hidden = jnp.sum(coefficients * own) / 2
-        size = _kernel_error(problem.remainder, coefficients)
-    noise = jnp.finfo(scores.dtype).eps * (jnp.sqrt(size) + jnp.abs(bias).max())
+        others = jnp.sum(coefficients * own) / 2
+    noise = _noise(problem, weights, coefficients, bias, scores)
     if isinstance(problem.loss, OneClass) and problem.frozen is None:
-        # rows on the boundary must come out as inliers
+        # Rows on the boundary must come out as inliers, however a prediction rounds.
         inside = (multipliers < problem.loss.C) & (problem.weight > 0)[None]
-        lift = relu(8 * noise - jnp.where(inside, scores, jnp.inf).min())
+        lift = relu(jnp.where(inside, (2 if _exact(problem) else 16) * noise - scores, 0).max())
         scores, bias = scores + lift, bias + lift
-    others = hidden + jnp.sum(problem.tilt() * bias)
+    others += jnp.sum(problem.tilt() * bias)
     violations = problem.violations(scores)
 
-    objective, rounding, scale = _primal(
+    blur = _penalty_noise(problem, coefficients, noise)
+    objective, roundoff, scale = _primal(
         problem, weights, violations, noise, others, multipliers, stretch
     )
-    if problem.remainder is not None:  # the penalty is read from the scores, too
-        rounding += noise * jnp.linalg.norm(coefficients)
-    feasible, dual = _dual(problem, weights, multipliers, violations)
-    dual += others
-    slack = jnp.maximum(objective - dual, 0) + rounding
+    balanced, dual, doubt = _dual(problem, weights, coefficients, multipliers, violations, noise)
+    dual += others + (0 if problem.remainder is None else 0 * problem.remainder.largest)
+    roundoff += doubt + (1 + scale**2) * blur
+    if _exact(problem):  # the sums over the rows and the features round too
+        sizes = jnp.abs(dual) + jnp.abs(others) + jnp.abs(problem.tilt() * bias).sum()
+        sizes += jnp.where(jnp.isinf(objective), 0, jnp.abs(objective))
+        roundoff += (multipliers.size + weights.size) * EPS * sizes
+    slack = jnp.maximum(objective - dual, 0) + roundoff
     if problem.frozen is not None:  # a working set's gap counts against the whole objective
         objective = jnp.maximum(jnp.abs(problem.frozen.objective), problem.total(multipliers) / 2)
         dual = objective
     floor = not isinstance(problem.loss, OneClass)  # no other objective can fall below 0
     gap = jnp.where((objective == 0) & ((slack == 0) | floor), 0, slack / jnp.abs(objective))
     gap = jnp.where(jnp.isposinf(objective) & jnp.isinf(problem.loss.C), 1, gap)
-    if problem.remainder is None:
-        coefficients = problem.net_coefficients(feasible)
+    if coefficients is None:
+        coefficients = problem.net_coefficients(balanced)
     model = scale * weights, scale * bias, multipliers, scale * coefficients, scale * scores
-    return Solution(*model, objective, dual, rounding, jnp.where(jnp.isnan(dual), jnp.nan, gap))
+    return Solution(*model, objective, dual, roundoff, jnp.where(jnp.isnan(dual), jnp.nan, gap))
 
 
-def _kernel_error(remainder: Remainder, coefficients: Array) -> Array:
-    """Return a score's squared error, over eps²: that of the entries, and that of their sum."""
-    entries = jnp.sum(coefficients**2)
-    if remainder.source is None:  # the scores come from `Tiles`, which sum short stretches
-        sums = 200 * entries
+def _exact(problem: Problem) -> bool:
+    """Say whether rounding is bounded, and not merely estimated."""
+    return problem.y.dtype == jnp.float64 and problem.frozen is None
+
+
+def _noise(
+    problem: Problem, weights: Array, coefficients: Array | None, bias: Array, scores: Array
+) -> Array:
+    """Return the error of each row's violations, shape (1, rows) or (1, 1)."""
+    sizes, eps = problem.magnitudes, jnp.finfo(scores.dtype).eps
+    if not _exact(problem):
+        return eps * (sizes.typical(weights, coefficients) + jnp.abs(bias).max())[None, None]
+    if coefficients is None:
+        products = sizes.linear_scores(weights)
     else:
-        sums = jnp.sum(jnp.cumsum(coefficients, axis=1) ** 2, where=coefficients != 0)
-    squares = remainder.grain**2 * entries + ADDITION * sums
-    return remainder.typical**2 * squares
+        products = sizes.kernel_scores(coefficients)
+    terms = jnp.abs(scores).max(axis=0) + jnp.abs(problem.at_zero()[0]).max(axis=0)
+    additions = 2 * EPS * (terms + jnp.abs(bias).max() + jnp.abs(sizes.level))
+    return min(len(bias), 2) * (products + additions)[None]  # a rival's score and the row's own
+
+
+def _penalty_noise(problem: Problem, coefficients: Array | None, noise: Array) -> Leaf:
+    """Return the error of a kernel model's penalty, which is read from its scores."""
+    if coefficients is None:
+        return 0.0
+    errors = jnp.abs(coefficients) * noise
+    return errors.sum() / 2 if _exact(problem) else jnp.linalg.norm(errors) / 2
 
 
 def _primal(
@@ -101,51 +140,68 @@ def _primal(
 ) -> tuple[Array, Array, Leaf]:
     """Return the objective, its allowance for rounding, and the scale of the model that has it."""
     loss = problem.loss
-    excess = loss.excess(violations)
-    # Rounding in the scores cancels out, except in rows that sit on the kink of their hinge.
-    blurred = (loss.excess(violations + noise) + loss.excess(violations - noise)) / 2
+    constraints = True if loss.margin is None else problem.at_zero()[0] > 0
+    excess, noise = loss.excess(violations), noise * constraints
+    raised = loss.excess(violations + noise)
+    if not _exact(problem):  # errors mostly cancel, except in rows on the kink of their hinge
+        raised = (raised + loss.excess(violations - noise)) / 2
     objective = problem.penalty.value(weights) + others + loss.C * problem.total(excess)
-    rounding = loss.C * relu(problem.total(blurred - excess))
+    roundoff = loss.C * relu(problem.total(raised - excess))
     if loss.margin is None or not stretch:
-        return objective, rounding, 1.0
+        return objective, roundoff, 1.0
 
     # A model that separates the classes can be scaled until its smallest margin is exact. A hard
     # margin has no other finite objective, and a large C often none that is as good.
-    constraints = problem.violations(jnp.zeros_like(violations)) > 0
-    worst = jnp.where(constraints & (problem.weight > 0)[None], violations, -jnp.inf).max() + noise
+    worst = jnp.where(constraints & (problem.weight > 0)[None], violations + noise, -jnp.inf).max()
     scale = loss.margin / (loss.margin - worst)
     hard = jnp.isinf(loss.C)
     if problem.frozen is not None:  # frozen rows cannot be scaled, so the cost is an estimate
         price = 2 * multipliers.max() * problem.total(excess)
         priced = problem.penalty.value(weights) + others + price
-        return jnp.where(hard, priced, objective), jnp.where(hard, 0, rounding), 1.0
+        return jnp.where(hard, priced, objective), jnp.where(hard, 0, roundoff), 1.0
     scaled = problem.penalty.value(scale * weights) + scale**2 * others
     separates = worst < loss.margin
-    use = separates & (hard | (scaled < objective + rounding))
+    use = separates & (hard | (scaled < objective + roundoff))
     objective = jnp.where(use, scaled, jnp.where(hard, jnp.inf, objective))
-    return objective, jnp.where(use | hard, 0, rounding), jnp.where(use, scale, 1)
+    return objective, jnp.where(use | hard, 0, roundoff), jnp.where(use, scale, 1)
 
 
 def _dual(
-    problem: Problem, weights: Array, multipliers: Array, violations: Array
-) -> tuple[Array, Array]:
-    """Return feasible multipliers and their dual value, less the terms shared with the primal.
+    problem: Problem,
+    weights: Array,
+    model: Array | None,
+    multipliers: Array,
+    violations: Array,
+    noise: Array,
+) -> tuple[Array, Array, Leaf]:
+    """Return feasible multipliers, their dual value less the primal's own terms, and its error.
 
     The dual is written as the Lagrangian at the model, less what the best weights would gain.
     That equals the textbook formula, but its large terms cancel the primal's before rounding.
+    `model` holds the coefficients of a kernel model.
     """
-    feasible, price = multipliers, jnp.zeros((), violations.dtype)
+    sizes, exact, balanced = problem.magnitudes, _exact(problem), multipliers
     if problem.intercept and problem.frozen is None:
-        feasible = problem.loss.balance(multipliers, problem.y, problem.weight)
-    elif problem.intercept:  # a working set leaves the balancing to the whole problem
-        imbalance = problem.net_coefficients(multipliers).sum(axis=1) - problem.tilt()
-        price += jnp.abs(imbalance).sum() * jnp.abs(violations).mean()
-    coefficients = problem.net_coefficients(feasible)
-    if problem.remainder is not None:  # no entry of a kernel matrix exceeds its diagonal
-        moved = jnp.abs(coefficients - problem.net_coefficients(multipliers)).sum(axis=1)
-        price += problem.remainder.largest * jnp.sum(moved**2) / 2
-    pull = problem.features.adjoint(coefficients)
-    share, conjugate = problem.penalty.conjugate(pull)
-    feasible *= share
-    lagrangian = problem.total(feasible * (violations - problem.loss.softness * feasible / 2))
-    return feasible, lagrangian + share * jnp.sum(pull * weights) - conjugate - price
+        balanced = problem.loss.balance(multipliers, problem.y, problem.weight)
+    coefficients = problem.net_coefficients(balanced)
+    imbalance = problem.intercept * jnp.abs(coefficients.sum(axis=1) - problem.tilt()).sum()
+    # Moving so much of the multipliers, along paths between the classes, balances them exactly.
+    stray = exact * len(weights) * imbalance
+
+    if model is None:
+        pull, errors = problem.features.adjoint(coefficients), 0.0
+        if exact:
+            errors = sizes.adjoint(coefficients) + stray * sizes.rows.max() * sizes.columns[None]
+        share, gain, doubt = problem.penalty.best_response(weights, pull, errors)
+    else:  # the weights of the two sets of coefficients are at most so far apart
+        apart = sizes.length(coefficients - model) + stray * sizes.rows.max()
+        apart += exact * len(problem.y) * EPS * sizes.length(model)
+        share, gain, doubt = 1.0, jnp.sum(apart**2) / 2 - problem.penalty.value(weights), 0.0
+    balanced *= share
+    terms = violations - problem.loss.softness * balanced / 2
+    if problem.frozen is not None:  # a working set leaves the balancing to the whole problem
+        gain += imbalance * jnp.abs(violations).mean()
+    if exact:
+        doubt += problem.total(balanced * (noise + balanced.size * EPS * jnp.abs(terms)))
+        doubt += stray * jnp.abs(violations).max()
+    return balanced, problem.total(balanced * terms) - gain, doubt

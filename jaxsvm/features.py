@@ -4,6 +4,7 @@ Weights have shape (outputs, features); scores and coefficients have shape (outp
 the long axis last, `vmap` turns every product into one fast matrix product.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, Self
 
@@ -13,7 +14,7 @@ from jax import Array, lax
 
 from jaxsvm.loops import at, folded, put
 from jaxsvm.programs import compiled
-from jaxsvm.pytrees import NOTHING, Leaf, pytree
+from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
 
 
 class Rows:
@@ -41,8 +42,8 @@ class Rows:
         """Return the rows as an array. Only small blocks are asked for this."""
         raise NotImplementedError
 
-    def squares(self, axis: int) -> Array:
-        """Return the sum of squares along an axis."""
+    def squares(self, axis: int, factors: Array | None = None) -> Array:
+        """Return the sum of squares along an axis, each times its factor if any are given."""
         raise NotImplementedError
 
     def block(self, rows: Array) -> "Block":
@@ -77,12 +78,58 @@ class Dense(Rows):
     def dense(self) -> Array:
         return self.matrix
 
-    def squares(self, axis: int) -> Array:
+    def squares(self, axis: int, factors: Array | None = None) -> Array:
         # Without the barrier XLA would store the squares, to share them between the axes.
-        return jnp.sum(lax.optimization_barrier((self.matrix, axis))[0] ** 2, axis)
+        squares = lax.optimization_barrier((self.matrix, axis, factors))[0] ** 2
+        return jnp.sum(squares if factors is None else squares * factors[None], axis)
 
     def block(self, rows: Array) -> "DenseBlock":
         return DenseBlock(self.matrix, rows)
+
+
+@pytree
+class Widened(Rows):
+    """Dense rows whose products are taken in float64, with only a block of them widened at a time.
+
+    Attributes:
+        block_rows: The rows in a block.
+        shards: The devices that the rows are split over. Each widens a block of its own.
+    """
+
+    matrix: Leaf
+    block_rows: int = static()
+    shards: int = static(default=1)
+
+    def scores(self, weights: Array) -> Array:
+        def fill(start: Array, block: Array, fresh: Array, scores: Array) -> Array:
+            part = jnp.einsum("kd,snd->ksn", weights, block)
+            return lax.dynamic_update_slice_in_dim(scores, part, start, axis=2)
+
+        blank = jnp.zeros((len(weights), self.shards, self.shape[0] // self.shards))
+        return self._fold(fill, blank).reshape(len(weights), -1)
+
+    def adjoint(self, coefficients: Array) -> Array:
+        def add(start: Array, block: Array, fresh: Array, total: Array) -> Array:
+            part = lax.dynamic_slice_in_dim(by_shard, start, len(fresh), axis=2) * fresh[None, None]
+            return total + Dense(block.reshape(-1, self.shape[1])).adjoint(
+                part.reshape(len(part), -1)
+            )
+
+        by_shard = coefficients.reshape(len(coefficients), self.shards, -1)
+        return self._fold(add, jnp.zeros((len(coefficients), self.shape[1])))
+
+    def _fold(self, visit: Callable[..., Array], total: Array) -> Array:
+        """Visit the blocks. The last overlaps the one before, and only its `fresh` rows are new."""
+        matrix = self.matrix.reshape(self.shards, -1, self.shape[1])
+        rows = matrix.shape[1]
+        size = min(self.block_rows, rows)
+
+        def one(number: Array, total: Array) -> Array:
+            start = jnp.minimum(number * size, rows - size)
+            block = lax.dynamic_slice_in_dim(matrix, start, size, axis=1).astype(float)
+            return visit(start, block, start + jnp.arange(size) >= number * size, total)
+
+        return lax.fori_loop(0, -(-rows // size), one, total)
 
 
 Terms = list[tuple[Leaf, int]]
@@ -135,44 +182,35 @@ class Remainder:
     Attributes:
         source: What multiplies by the whole of K.
         largest: The largest diagonal entry of K, or NaN if K is plainly not a kernel matrix.
-        typical: The root mean square of the entries of K.
-        grain: Their rounding error, in units of eps × `typical`.
         ease: How far each row's multiplier may step, against the others: long rows step less.
         share: The trace of R over that of K.
     """
 
     source: Rows | Table
     largest: Leaf
-    typical: Leaf
-    grain: Leaf
     ease: Leaf = None
     share: Leaf = None
 
 
-def split(source: Rows | Table, rank: int, grain: Leaf) -> tuple[Dense, Remainder]:
+def split(source: Rows | Table, rank: int) -> tuple[Dense, Remainder]:
     """Split inner products into their leading directions and the rest.
 
     This is the Nyström approximation after one power step.
     Its accuracy only affects speed, as the remainder is exact.
     """
-    features, remainder = _split(source, grain, rank=rank)
+    features, remainder = _split(source, rank=rank)
     return features, replace(remainder, source=source)  # a program would return a copy of it
 
 
 @compiled
 @jax.default_matmul_precision("highest")
-def _split(source: Rows | Table, grain: Leaf, *, rank: int) -> tuple[Dense, Remainder]:
+def _split(source: Rows | Table, *, rank: int) -> tuple[Dense, Remainder]:
     diagonal = source.diagonal()
     rows, dtype = len(diagonal), diagonal.dtype
     unit = diagonal.max().clip(min=jnp.finfo(dtype).tiny)
     if not rank:
-        assert isinstance(source, Table)
-        sample = source.matrix[:: max(1, rows // 64)]
-        typical = unit * jnp.sqrt(jnp.mean((sample / unit) ** 2))
         # One column of zeros, as jaxlib 0.11 crashes on empty arrays under `shard_map`.
-        return Dense(jnp.zeros((rows, 1), dtype)), Remainder(
-            NOTHING, diagonal.max(), typical, grain
-        )
+        return Dense(jnp.zeros((rows, 1), dtype)), Remainder(NOTHING, diagonal.max())
     probes = jnp.eye(rows, dtype=dtype) if rank == rows else _probes(source, rank, rows, dtype)
     images = source.inner(probes)
     values, vectors = jnp.linalg.eigh(images @ probes.T)
@@ -181,12 +219,9 @@ def _split(source: Rows | Table, grain: Leaf, *, rank: int) -> tuple[Dense, Rema
     left_over = diagonal - jnp.sum(basis**2, axis=1)
     indefinite = jnp.minimum(values[0] / values[-1], left_over.min() / diagonal.max()) < -1e-3
     largest = jnp.where(indefinite, jnp.nan, diagonal.max())
-    typical = unit * jnp.linalg.norm(basis.T @ basis / (unit * rows))
     relative = (diagonal / unit).clip(min=jnp.finfo(dtype).eps)
     ease = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
-    return Dense(basis), Remainder(
-        NOTHING, largest, typical, grain, ease, left_over.sum() / diagonal.sum()
-    )
+    return Dense(basis), Remainder(NOTHING, largest, ease, left_over.sum() / diagonal.sum())
 
 
 def _probes(source: Rows | Table, rank: int, rows: int, dtype: Any) -> Array:

@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import scipy.linalg
 
-from jaxsvm.blocks import Matrix, middle, row_blocks
+from jaxsvm.blocks import Matrix, row_blocks
 from jaxsvm.hosts import Spread
 from jaxsvm.kernels import Kernel
 from jaxsvm.placement import Placement, host_device
-from jaxsvm.tiles import Tiles, offset_for
+from jaxsvm.tiles import Tiles
 
 SAMPLE = 2048
 
@@ -54,9 +54,7 @@ def _sample(kernel: Kernel, X: Matrix, rows: np.ndarray) -> np.ndarray:
         X, rows = X[rows], np.arange(len(rows))
     host = Placement.choose([host_device()], None, None)
     with jax.enable_x64(True), jax.default_device(host.devices[0]):
-        centre = middle(X, rows) if kernel.kind == "rbf" else None
-        tiles = Tiles(kernel, offset_for(kernel, X, centre), np.dtype(np.float64))
-        return np.asarray(tiles.table(X, rows, host, values=True))
+        return np.asarray(Tiles.of(kernel, X, np.dtype(float)).table(X, rows, host))
 
 
 def _check_square(X: Matrix) -> None:

@@ -1,7 +1,4 @@
-"""Kernels, in two parts: a table of distances or products, and a function of each entry.
-
-The table does not depend on gamma, so one serves a whole grid.
-"""
+"""Kernels: their values, and how far rounding can move those."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,11 +6,15 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxsvm.pytrees import Leaf, pytree, static
 
 KernelFunction = Callable[[Array, Array], Array]
+
+FAR = 256
+"""A row is far where gamma × its squared distance from the centre exceeds this. Between two far
+rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's error is bounded."""
 
 
 @pytree
@@ -34,45 +35,85 @@ class Kernel:
         """Return a kernel that JAX traces anew. What a function reads may have changed."""
         return replace(self, kind=partial(self.kind)) if callable(self.kind) else self
 
-    def grain(self, terms: int, mean_square: Leaf) -> Leaf:
-        """Estimate the rounding error of the values, relative to eps × their typical size.
+    def matrix(self, A: Array, B: Array, near: bool = False) -> Array:
+        """Return the values between two sets of dense rows, shape (len(A), len(B)).
 
-        Args:
-            terms: How many terms are summed in an inner product.
-            mean_square: The mean squared length of the rows.
+        With `near`, the caller vouches that one of the sets has no row `FAR` from the origin.
         """
-        gains = {"rbf": self.gamma * mean_square, "poly": self.degree, "precomputed": 0}
-        gain = 1 if callable(self.kind) else gains.get(self.kind, 1)
-        return (4 + gain**2 * min(max(terms / 16, 1), 64)) ** 0.5
-
-    def table(self, A: Array, B: Array, squares: tuple[Array, Array]) -> Array:
-        """Return the table between two sets of dense rows, given their squared lengths."""
         if callable(self.kind):
             with jax.default_matmul_precision("highest"):
                 rows = jax.vmap(jax.vmap(self.kind, (None, 0)), (0, None))(A, B)
             return rows.reshape(len(A), len(B)).astype(A.dtype)
-        products = jnp.einsum("ad,bd->ab", A, B, precision="highest")
-        return self.table_from_products(products, *squares)
+        if self.kind == "rbf" and not near:
+            return jnp.exp(-self.gamma * _distances(A, B, lax.stop_gradient(FAR / self.gamma)))
+        return self.from_products(_products(A, B), jnp.sum(A**2, axis=1), jnp.sum(B**2, axis=1))
 
-    def table_from_products(self, products: Array, squares_a: Array, squares_b: Array) -> Array:
-        """Return the table from the rows' inner products and squared lengths."""
-        if self.kind != "rbf":
-            return products
-        squares = squares_a[:, None] + squares_b[None, :]
-        distances = squares - 2 * products
-        return jnp.where(distances > 2 * jnp.finfo(products.dtype).eps * squares, distances, 0)
-
-    def values(self, table: Array) -> Array:
-        """Return the kernel's values from its table."""
+    def from_products(self, products: Array, squares_a: Array, squares_b: Array) -> Array:
+        """Return the values, given the rows' inner products and squared lengths."""
         if self.kind == "rbf":
-            return jnp.exp(-self.gamma * table)
+            return jnp.exp(-self.gamma * _from_products(products, squares_a, squares_b))
         if self.kind == "poly":
-            return (self.gamma * table + self.coef0) ** self.degree
-        return table
+            return (self.gamma * products + self.coef0) ** self.degree
+        return products
 
-    def matrix(self, A: Array, B: Array) -> Array:
-        """Return the kernel's values between two sets of dense rows."""
-        if self.kind == "rbf":  # distances from inner products cancel unless the rows are centred
-            centre = jax.lax.stop_gradient(B.mean(axis=0, keepdims=True))
-            A, B = A - centre, B - centre
-        return self.values(self.table(A, B, (jnp.sum(A**2, axis=1), jnp.sum(B**2, axis=1))))
+    def lengths(self, squares: Leaf) -> Leaf:
+        """Return lengths whose products bound the values, from the rows' squared lengths.
+
+        For a function or a given matrix, `squares` is the diagonal k(x, x).
+        """
+        if self.kind == "poly":
+            return (self.gamma * squares + abs(self.coef0)) ** (self.degree / 2)
+        return abs(squares) ** (0 if self.kind == "rbf" else 0.5)
+
+    def error(self, terms: int, farthest: Leaf = FAR) -> Leaf:
+        """Bound the error of a value, over eps × the product of its rows' `lengths`.
+
+        Args:
+            terms: How many terms an inner product has.
+            farthest: At most `FAR`: the largest gamma‖x‖² among rows whose products are used.
+        """
+        if callable(self.kind) or self.kind == "precomputed":
+            return 0.0  # whatever its float64 values are, they are the kernel
+        gains = {"rbf": 8 * farthest + 1, "poly": self.degree, "linear": 1}
+        return (terms + 6) * gains[self.kind]
+
+
+def _products(A: Array, B: Array) -> Array:
+    return jnp.einsum("ad,bd->ab", A, B, precision="highest")
+
+
+def _from_products(products: Array, squares_a: Array, squares_b: Array) -> Array:
+    """Return squared distances. What is within rounding of 0 is 0."""
+    squares = squares_a[:, None] + squares_b[None, :]
+    distances = squares - 2 * products
+    return jnp.where(distances < 2 * jnp.finfo(products.dtype).eps * squares, 0, distances)
+
+
+@jax.custom_jvp
+def _distances(A: Array, B: Array, far: Array) -> Array:
+    """Return squared distances: from differences for far rows, and else from a fast product."""
+    a, b = _centred(A, B)
+    squares_a, squares_b = jnp.sum(a**2, axis=1), jnp.sum(b**2, axis=1)
+
+    def mend(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        distances, left = carry
+        row = left.argmax()
+        exact = jnp.sum((B - A[row][None]) ** 2, axis=1)
+        return distances.at[row].set(exact), left.at[row].set(False)
+
+    start = _from_products(_products(a, b), squares_a, squares_b)
+    left = (squares_a > far) & (squares_b > far).any()
+    return lax.while_loop(lambda carry: carry[1].any(), mend, (start, left))[0]
+
+
+@_distances.defjvp
+def _differentiate(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (a, b), (da, db) = _centred(*primals[:2]), tangents[:2]
+    own = jnp.sum(a * da, axis=1)[:, None] + jnp.sum(b * db, axis=1)[None]
+    return _distances(*primals), 2 * (own - _products(da, b) - _products(a, db))
+
+
+def _centred(A: Array, B: Array) -> tuple[Array, Array]:
+    """Subtract the row of B that is nearest to their mean: outliers move a mean, but not that."""
+    centre = B[jnp.abs(B - B.mean(axis=0, keepdims=True)).sum(axis=1).argmin()][None]
+    return A - centre, B - centre

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxsvm.blocks import Matrix, middle, times
+from jaxsvm.blocks import Matrix, times
 from jaxsvm.decisions import choose, decide, scored_classes
 from jaxsvm.forks import check_not_forked
 from jaxsvm.inputs import check_like, check_truth, check_weights
@@ -16,7 +16,7 @@ from jaxsvm.isolation import isolated
 from jaxsvm.kernels import Kernel
 from jaxsvm.pytrees import Leaf, pytree, static
 from jaxsvm.scoring import Outcome, Scoring, Source, is_several, scorers
-from jaxsvm.tiles import Tiles, offset_for
+from jaxsvm.tiles import Tiles
 
 BLOCK_SCORES = 2**23
 """The most raw scores that one-vs-one prediction holds at once."""
@@ -104,7 +104,7 @@ class Model:
         check_not_forked()
         with jax.enable_x64(self.double):
             tiles, basis = self._prepared
-            scores = tiles.product(basis, X, np.arange(X.shape[0])).T + self.bias
+            scores = tiles.product(basis, tiles.blocks(X, np.arange(X.shape[0]))).T + self.bias
         if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
             raise ValueError(f"the kernel overflows or gives NaN on row {first_row + bad[0]} of X")
         return scores
@@ -170,11 +170,8 @@ class Model:
         vectors, rows = self.support_vectors, np.arange(len(self.support))
         if vectors is None:
             vectors, rows = np.empty((0, self.n_features)), np.asarray(self.support)
-        shifted = self.kernel.kind == "rbf" and not scipy.sparse.issparse(vectors)
-        offset = offset_for(self.kernel, vectors, middle(vectors, rows) if shifted else None)
-        tiles = Tiles(
-            self.kernel.afresh(), offset, np.dtype(np.float64 if self.double else np.float32)
-        )
+        dtype = np.dtype(np.float64 if self.double else np.float32)
+        tiles = Tiles.of(self.kernel.afresh(), vectors, dtype)
         return tiles, tiles.basis(vectors, rows, np.reshape(self.dual_coef, (len(rows), -1)).T)
 
     def _is_traced(self, X: Any) -> bool:

@@ -21,7 +21,7 @@ def pair_scores(
 ) -> list[np.ndarray]:
     """Return each solution's float32 scores on X, shape (1, rows). `y` labels the training rows."""
     solutions = [one for _, own in pairs for one in own]
-    if all(one.coefficients.dtype == np.float32 for one in solutions):
+    if all(one.scores.dtype == np.float32 for one in solutions):
         return list(_by_class(pairs, y, X))
     scores = np.empty((len(solutions), 1, X.shape[0]), np.float32)
     for start in range(0, X.shape[0], FLOAT64_ROWS):
@@ -34,7 +34,7 @@ def _by_class(
     pairs: Sequence[tuple[KernelSpace, list[Solution]]], y: np.ndarray, X: Matrix
 ) -> np.ndarray:
     tables = [np.concatenate([one.coefficients for one in solutions]) for _, solutions in pairs]
-    dtype = np.result_type(*{table.dtype for table in tables})
+    dtype = np.result_type(*{one.scores.dtype for _, own in pairs for one in own})
     bias = np.array([[one.bias for one in solutions] for _, solutions in pairs], dtype)
     scores = np.repeat(bias, X.shape[0], axis=2)
 

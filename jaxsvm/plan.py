@@ -1,7 +1,6 @@
 """Choose how the lanes of a task are solved: the precision, the stages, whole or in parts."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,11 +8,11 @@ import numpy as np
 
 from jaxsvm import working_set
 from jaxsvm.attempts import climb, stages_for
-from jaxsvm.intercepts import centred
 from jaxsvm.lanes import Lane, Result
 from jaxsvm.margins import Binary, Regression
 from jaxsvm.problem import Solution
 from jaxsvm.progress import Progress
+from jaxsvm.proofs import prove_lanes
 from jaxsvm.solvers.certified import Certified
 from jaxsvm.solvers.descent import Descent
 from jaxsvm.solvers.stages import Stage
@@ -27,11 +26,6 @@ def solve_lanes(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[R
     lanes = [lane for lane, result in zip(lanes, known, strict=True) if result is None]
     progress.add(len(known) - len(lanes))
     results = _solve(task, lanes, progress) if lanes else []
-    if lanes and task.intercept and isinstance(lanes[0].solver, Certified):
-        results = [
-            replace(one, solution=centred(one.solution, lane.loss, task.y, task.weights[lane.fold]))
-            for one, lane in zip(results, lanes, strict=True)
-        ]
     solved = iter(results)
     return [result or next(solved) for result in known]
 
@@ -39,15 +33,17 @@ def solve_lanes(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[R
 def _solve(task: Task, lanes: Sequence[Lane], progress: Progress) -> list[Result]:
     space, lane, guesses = task.space, max(lanes, key=lambda lane: lane.loss.C), [None] * len(lanes)
     double = isinstance(space, KernelSpace) and space.needs_double()
+    prove = partial(prove_lanes, task)
     if not isinstance(lane.solver, Certified):
         double |= jax.enable_x64.value or (task.placement.on_cpu and space.entries() <= 2**20)
-        return task.run(Stage(double, 1 if space.dual else None), lanes, guesses, progress)
+        stage = Stage(double, 1 if space.dual else None)
+        return prove(lanes, task.run(stage, lanes, guesses, progress))
 
     double |= all(lane.solver.tol < 1e-6 for lane in lanes)
     if working_set.suits(task, len(lanes)):
         stages = [Stage(True)] if double else [Stage(False), Stage(True)]
-        return climb(partial(working_set.run, task), stages, lanes, guesses, progress)
-    return climb(task.run, stages_for(task, lane, double), lanes, guesses, progress)
+        return climb(partial(working_set.run, task), stages, lanes, guesses, progress, prove)
+    return climb(task.run, stages_for(task, lane, double), lanes, guesses, progress, prove)
 
 
 def _constant_model(task: Task, lane: Lane) -> Result | None:

@@ -11,6 +11,7 @@ from jax.nn import relu
 from jaxsvm.features import Remainder, Rows
 from jaxsvm.margins import Loss
 from jaxsvm.pytrees import Leaf, pytree, static
+from jaxsvm.roundoff import Magnitudes
 
 
 @pytree
@@ -26,14 +27,27 @@ class Penalty:
             return smooth
         return smooth + self.lasso * jnp.sum(jnp.sign(weights) * weights)  # slope 0 at 0
 
-    def conjugate(self, pull: Array) -> tuple[Leaf, Array]:
-        """Return a share t ≤ 1 and the finite maximum over w of t·pull·w − penalty(w)."""
-        if self.lasso is None:
-            return 1.0, jnp.sum(pull**2) / (2 * self.ridge)
-        curved = self.ridge > 0
-        value = jnp.sum(relu(jnp.abs(pull) - self.lasso) ** 2) / (2 * self.ridge)
-        share = jnp.minimum(1, self.lasso / jnp.abs(pull).max())
-        return jnp.where(curved, 1, share), jnp.where(curved, value, 0)
+    def best_response(self, weights: Array, pull: Array, errors: Leaf) -> tuple[Leaf, Array, Array]:
+        """Let the best weights answer a pull Σ αᵢyᵢxᵢ, whose entries are known within errors.
+
+        Returns:
+            A share t ≤ 1 for which the maximum over v of t·pull·(v − weights) − penalty(v) is
+            finite, that maximum, and how much larger the errors could make it.
+        """
+        lasso = 0 if self.lasso is None else self.lasso
+        share = jnp.minimum(1, lasso / (jnp.abs(pull) + errors).max())
+        share = jnp.where(self.ridge > 0, 1, share)
+
+        def gains(pull: Array) -> Array:
+            curved = relu(jnp.abs(pull) - lasso) ** 2 / (2 * self.ridge)
+            return jnp.where(self.ridge > 0, curved, 0) - share * pull * weights
+
+        gain = gains(pull)  # it is convex in the pull, and so is largest at an end
+        return (
+            share,
+            gain.sum(),
+            (jnp.maximum(*(gains(pull + e) for e in (errors, -errors))) - gain).sum(),
+        )
 
 
 @pytree
@@ -101,6 +115,7 @@ class Problem:
     weight: Leaf
     loss: Loss
     penalty: Penalty
+    magnitudes: Magnitudes
     intercept: bool = static(default=True)
     remainder: Remainder | None = None
     frozen: Frozen | None = None

@@ -12,12 +12,15 @@ from jax import Array, lax
 from jax.experimental import sparse
 
 from jaxsvm.blocks import interleaved
+from jaxsvm.certificate import feasible, prove
 from jaxsvm.decisions import decide
-from jaxsvm.features import Dense, Rows, Table, split
+from jaxsvm.features import Dense, Rows, Table, Widened, split
 from jaxsvm.kernels import Kernel
+from jaxsvm.precision import in_float64
 from jaxsvm.problem import Problem, Solution
 from jaxsvm.programs import compiled
 from jaxsvm.pytrees import NOTHING, Leaf, pytree, static
+from jaxsvm.roundoff import EPS, Magnitudes, measure
 from jaxsvm.settings import Settings, check_effective
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.implicit import differentiable
@@ -146,17 +149,15 @@ def solve(
             weight=weight * member,
             loss=loss,
             penalty=settings.make_penalty(),
+            magnitudes=NOTHING,
             intercept=settings.fit_intercept,
         )
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), whole)
 
     problems = jax.vmap(problem)(jnp.asarray(positives, dtype), jnp.asarray(members, dtype))
-    mean_square: Leaf = 0.0
-    if kernel.kind == "rbf":  # dense rows are centred for it
-        dense = isinstance(features, Dense)
-        mean_square = features.matrix.var(axis=0).sum() if dense else features.squares(1).mean()
-    grain = lax.stop_gradient(jnp.asarray(kernel.grain(width, mean_square), dtype))
-    found = _solve(source, problems, jnp.asarray(settings.tol, dtype), grain)
+    numbers = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), kernel)
+    exact = None if linear else lax.stop_gradient((numbers, features, order))
+    found = _solve(source, problems, jnp.asarray(settings.tol, dtype), exact)
     weights, bias, coefficients = (
         jnp.where(valid, part, jnp.nan).reshape(-1, *part.shape[2:])
         for part in (found.weights, found.bias, found.coefficients)
@@ -180,7 +181,7 @@ def solve(
 
 
 @compiled
-def _solve(source: Rows | Table, problems: Problem, tol: Array, grain: Array) -> Solution:
+def _solve(source: Rows | Table, problems: Problem, tol: Array, exact: Any) -> Solution:
     """Solve problems that share their data, with the first stage that an accelerator would use."""
     rows, outputs, lasso = (
         problems.y.shape[1],
@@ -189,14 +190,15 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array, grain: Array) ->
     )
     if isinstance(source, Table):
         stages = kernel_stages(rows, outputs, True, False, newton=True)
-        features, remainder = split(lax.stop_gradient(source), stages[0].rank or 0, grain)
+        features, remainder = split(lax.stop_gradient(source), stages[0].rank or 0)
         shared: dict[str, Any] = {
             "features": features,
+            "magnitudes": lax.stop_gradient(_table_magnitudes(source, 0.0)),
             "remainder": replace(remainder, source=source),
         }
     else:
         stages = linear_stages(rows, source.shape[1], outputs, lasso, False, newton=True)
-        shared = {"features": source}
+        shared = {"features": source, "magnitudes": measure(lax.stop_gradient(source))}
     stage: Stage = replace(stages[0], patience=max(stages[0].patience, 200))
 
     geometry = survey(
@@ -209,15 +211,54 @@ def _solve(source: Rows | Table, problems: Problem, tol: Array, grain: Array) ->
     def one(problem: Problem) -> Solution:
         problem = replace(problem, **shared)
         fixed = lax.stop_gradient(problem)
-        solver: Any = stage.solver(lax.stop_gradient(tol))
+        solver: Any = stage.solver(lax.stop_gradient(0.8 * tol))
         state = lax.while_loop(
             lambda state: ~solver.finished(state, None),
             lambda state: solver.step(fixed, geometry, state, None)[0],
             solver.start(fixed, geometry, blank(fixed)),
         )
-        return differentiable(problem, state.standing.best)
+        found = state.standing.best
+        proven = in_float64(_prove, fixed, found, exact)
+        gap = jnp.where(jnp.isnan(found.gap), jnp.nan, proven.gap)
+        return differentiable(
+            problem,
+            replace(
+                proven,
+                weights=found.weights if isinstance(source, Table) else proven.weights,
+                gap=gap,
+            ),
+        )
 
     return jax.vmap(one)(problems)
+
+
+def _table_magnitudes(table: Table, error: Leaf) -> Magnitudes:
+    lengths = jnp.abs(table.diagonal()) ** 0.5
+    return Magnitudes(lengths, lengths[:0], jnp.asarray(error, lengths.dtype))
+
+
+def _prove(problem: Problem, found: Solution, exact: Any) -> Solution:
+    proven = _in_double(problem, found, exact)
+    return jax.tree.map(lambda new, old: new.astype(old.dtype), proven, found)
+
+
+def _in_double(problem: Problem, found: Solution, exact: Any) -> Solution:
+    """Prove a solution in float64. With a kernel, `exact` is that with its rows and their order."""
+    features = problem.features
+    problem = _widened(replace(problem, features=NOTHING, remainder=None))
+    if exact is None:
+        wide = Widened(features.matrix, 1024) if isinstance(features, Dense) else _widened(features)
+        return prove(replace(problem, features=wide), found, None, polish=True)
+    (kernel, rows), order = _widened(exact[:2]), exact[2]
+    table = Table(_kernel_matrix(kernel, rows, rows)[order][:, order])
+    sizes = _table_magnitudes(table, kernel.error(rows.shape[1]) * EPS)
+    problem = replace(problem, features=Dense(table.matrix[:, :0]), magnitudes=sizes)
+    products = table.inner(problem.coefficients(feasible(problem, found.multipliers)))
+    return prove(problem, replace(found, weights=found.weights[:, :0]), products, polish=True)
+
+
+def _widened(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, tree)
 
 
 def _rows(X: Any, dtype: Any) -> Rows:
@@ -251,4 +292,4 @@ def _kernel_matrix(kernel: Kernel, A: Rows, B: Rows) -> Array:
         return kernel.matrix(A.dense(), B.dense())
     units = jnp.eye(A.shape[0], dtype=A.matrix.dtype)[:, None]
     products = lax.map(lambda unit: B.scores(A.adjoint(unit))[0], units, batch_size=16)
-    return kernel.values(kernel.table_from_products(products, A.squares(1), B.squares(1)))
+    return kernel.from_products(products, A.squares(1), B.squares(1))

@@ -151,8 +151,7 @@ def grid_search(
         record.agree()
 
     with Progress(len(points) * len(judge.folds) + (validation is None), progress) as bar:
-        kernels = len({(str(s.gamma), s.degree, s.coef0) for s in candidates})
-        trainer = Trainer(data, data.weight[None], placement, bar, many_kernels=kernels > 1)
+        trainer = Trainer(data, data.weight[None], placement, bar)
         figures, best, reason = _sweep(trainer, candidates, judge, record, bar)
         scores = judge.summary(figures)
         if np.isnan(scores[:, 0]).all():

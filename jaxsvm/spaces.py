@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array
 from jax.experimental import sparse
 
 from jaxsvm.blocks import (
@@ -19,21 +18,22 @@ from jaxsvm.blocks import (
     middle,
     rounded_up,
     row_blocks,
+    row_squares,
     times,
 )
-from jaxsvm.features import Dense, Remainder, Rows, Table, split
+from jaxsvm.features import Dense, Remainder, Rows, Table, Widened, split
 from jaxsvm.hosts import Spread, fetch
-from jaxsvm.kernels import Kernel
+from jaxsvm.kernels import FAR, Kernel
 from jaxsvm.loops import VECTOR
 from jaxsvm.placement import Placement
 from jaxsvm.problem import Solution
-from jaxsvm.programs import compiled
+from jaxsvm.roundoff import EPS, Magnitudes, measure
 from jaxsvm.solvers.preconditioners import Geometry, survey
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.sparse_rows import RUN, Sparse
-from jaxsvm.tiles import Tiles, offset_for
+from jaxsvm.tiles import Tiles
 
-Layout = tuple[Rows, Any, Geometry | None]
+Layout = tuple[Rows, Any, Geometry | None, Magnitudes]
 
 
 @dataclass
@@ -56,7 +56,6 @@ class Space:
     dual: bool
     padded: bool
     offset: np.ndarray = field(init=False)
-    SAMPLE: ClassVar[int] = 512
 
     def __post_init__(self) -> None:
         self.offset = np.zeros(self.X.shape[1])
@@ -89,7 +88,7 @@ class Space:
         return len(self.rows) * (row_entries(self.X) if self.sparse else self.width)
 
     def layout(self, stage: Stage, intercept: bool, placement: Placement) -> Layout:
-        """Return the features, remainder and geometry for a stage. The last one is kept."""
+        """Return the features, remainder, geometry and magnitudes for a stage. The last is kept."""
         cycles = stage.coordinate and stage.rank is None
         key = stage.double, stage.rank, stage.rotate, cycles, placement
         if self._held is None or self._held[0] != key:
@@ -97,39 +96,59 @@ class Space:
             features, remainder = self._source(stage.dtype, placement), None
             if isinstance(features, Sparse):
                 features = replace(features, by_rows=cycles)
+            magnitudes = self._magnitudes(features, stage, placement)
             if stage.rank is not None:
-                features, remainder = split(features, stage.rank, stage.dtype.type(self.grain()))
+                features, remainder = split(features, stage.rank)
             geometry = None
             if stage.patience:
                 geometry = survey(
                     features, remainder, intercept=intercept, rotate=stage.rotate, cycles=cycles
                 )
-                geometry = self._blurred(geometry, stage.dtype, placement)
-            self._held = key, (features, remainder, geometry)
+            self._held = key, (features, remainder, geometry, magnitudes)
         return self._held[1]
 
-    def _blurred(self, geometry: Geometry, dtype: np.dtype, placement: Placement) -> Geometry:
-        """Allow for the user's own rows, which are not centred and round in float64."""
-        if self.dual or not self.offset.any():
-            return geometry
-        blur = np.zeros(self.width, dtype)
-        blur[: len(self.offset)] = 2 * self.offset * np.finfo(float).eps / np.finfo(dtype).eps
-        return replace(geometry, mean_squares=placement.put(fetch(geometry.mean_squares) + blur**2))
+    def exact(self, placement: Placement) -> tuple[Rows, Magnitudes]:
+        """Return the rows for a proof in float64: dense ones as the devices hold them already."""
+        key, (features, remainder, _, magnitudes) = self._held or ([None], [None] * 4)
+        if remainder is not None or not isinstance(features, Dense) or key[-1] != placement:
+            features = Space._source(self, np.dtype(float), placement)
+            if isinstance(features, Sparse):
+                features = replace(features, by_rows=len(key) > 1 and key[3])
+            magnitudes = measure(features)
+        elif features.matrix.dtype != np.float64:
+            entries = 2**17 if placement.on_cpu else 2**25
+            features = Widened(features.matrix, max(8, entries // self.width), placement.row_shares)
+        offset = np.pad(self.offset, (0, self.width - len(self.offset)))
+        sizes = jax.tree.map(lambda leaf: np.asarray(leaf, float), fetch(magnitudes))
+        return features, replace(sizes, offset=offset)
+
+    def _magnitudes(self, source: Any, stage: Stage, placement: Placement) -> Magnitudes:
+        if stage.rank is not None:
+            sizes = self.kernel_magnitudes()
+        else:
+            sizes = fetch(measure(source))
+            sizes = replace(sizes, offset=np.pad(self.offset, (0, self.width - len(self.offset))))
+        return placement.put(jax.tree.map(lambda leaf: np.asarray(leaf, stage.dtype), sizes))
+
+    def kernel_magnitudes(self) -> Magnitudes:
+        """Return the magnitudes of the rows' inner products."""
+        error = Kernel("linear").error(self.X.shape[1]) * EPS
+        return Magnitudes(self.squares**0.5, np.zeros(0), np.float64(error), *np.zeros(2))
 
     def explicit(self, solution: Solution) -> bool:
         """Say whether a solution's weights are the model, or else its coefficients."""
         return solution.weights.shape[1] == self.width
 
-    def grain(self) -> float:
-        """Return the rounding error of the rows' inner products, as `Kernel.grain` does."""
-        return Kernel("linear").grain(1, 0.0)
-
     @cached_property
     def squares(self) -> np.ndarray:
-        """The squared lengths of a sample of the rows, as the solver sees them."""
-        sample = self.X[self.rows[:: max(1, len(self.rows) // self.SAMPLE)]]
-        entries = sample.power(2) if self.sparse else (as_floats(sample) - self.offset) ** 2
-        return entries.sum(axis=1)
+        """The squared length of every row, as the solver sees it."""
+        return row_squares(self.X, self.rows, self.offset)
+
+    @cached_property
+    def mean_square(self) -> float:
+        """The mean of `squares`, from a sample."""
+        sample = self.X[self.rows[:: max(1, len(self.rows) // 512)]]
+        return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
 
     def linear_model(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """Return weights (outputs, features) and intercepts in the user's own coordinates."""
@@ -186,39 +205,44 @@ class Space:
 
 @dataclass
 class KernelSpace(Space):
-    """Rows known by a kernel. With `keep`, their table outlives the kernel's gamma."""
+    """Rows known by a kernel."""
 
     kernel: Kernel
-    keep: bool = False
-    _table: Array | None = None
-    SAMPLE = 4096
 
     def entries(self) -> float:
         return len(self.rows) ** 2
 
     def explicit(self, solution: Solution) -> bool:
-        return False
+        return self.kernel.kind == "linear" and super().explicit(solution)
 
-    def use(self, kernel: Kernel, keep: bool) -> None:
+    def use(self, kernel: Kernel) -> None:
         """Change the kernel's numbers, but not its kind."""
-        self.keep = keep
         if vars(kernel) != vars(self.kernel):
             self.kernel, self._held = kernel, None
 
     def tiles(self, dtype: np.dtype) -> Tiles:
-        return Tiles(self.kernel, offset_for(self.kernel, self.X, self.offset), dtype)
+        squares = self.squares if self.kernel.kind == "rbf" else np.zeros(0)
+        return Tiles.about(self.kernel, self.X, self.offset, squares, dtype)
 
     def subset(self, rows: np.ndarray) -> "KernelSpace":
         """Return the space of some of these rows, in the same coordinates."""
-        other = replace(
-            self, rows=self.rows[rows], real=np.ones(len(rows), bool), centred=False, keep=False
-        )
-        other.offset, other._table = self.offset, None
+        other = replace(self, rows=self.rows[rows], real=np.ones(len(rows), bool), centred=False)
+        other.offset = self.offset
+        if "squares" in vars(self):
+            other.squares = self.squares[rows]
         return other
 
-    def grain(self) -> float:
-        mean_square = self.squares.mean() if self.kernel.kind == "rbf" else 0.0
-        return self.kernel.grain(1 if self.sparse else self.X.shape[1], mean_square)
+    def kernel_magnitudes(self) -> Magnitudes:
+        kernel, farthest = self.kernel, FAR
+        if kernel.kind in ("linear", "rbf", "poly"):
+            squares = self.squares
+            farthest = min(kernel.gamma * squares.max(), FAR)
+        else:
+            with jax.enable_x64(True):
+                squares = self.tiles(np.dtype(float)).diagonal(self.X, self.rows)
+        terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]
+        error = np.float64(kernel.error(terms, farthest) * EPS)
+        return Magnitudes(kernel.lengths(squares), np.zeros(0), error, *np.zeros(2))
 
     def needs_double(self) -> bool:
         """Say whether float32 would lose too much in computing the kernel itself."""
@@ -232,7 +256,9 @@ class KernelSpace(Space):
             return super().scores(solutions, X)
         coefficients = np.concatenate([one.coefficients for one in solutions])
         used = np.flatnonzero(coefficients.any(axis=0))
-        scores = self.product(used, coefficients[:, used], coefficients.dtype, X)
+        scores = self.product(
+            used, coefficients[:, used], np.result_type(*{s.scores.dtype for s in solutions}), X
+        )
         bias = np.concatenate([one.bias for one in solutions])
         return (scores + bias[:, None]).reshape(len(solutions), -1, X.shape[0])
 
@@ -245,19 +271,11 @@ class KernelSpace(Space):
             return np.zeros((len(coefficients), len(rows)))
         with jax.enable_x64(dtype == np.float64):
             tiles = self.tiles(dtype)
-            return tiles.product(tiles.basis(self.X, self.rows[used], coefficients), X, rows)
+            basis = tiles.basis(self.X, self.rows[used], coefficients)
+            return tiles.product(basis, tiles.blocks(X, rows))
 
     def _source(self, dtype: np.dtype, placement: Placement) -> Any:
-        if not self.keep:
-            self._table = None
-            return Table(self.tiles(dtype).table(self.X, self.rows, placement, values=True))
-        if self._table is None or self._table.dtype != dtype:
-            self._table = None
-            self._table = self.tiles(dtype).table(self.X, self.rows, placement, values=False)
-        return Table(_values(self.kernel, self._table))
-
-
-_values = compiled(Kernel.values)
+        return Table(self.tiles(dtype).table(self.X, self.rows, placement))
 
 
 def row_entries(X: Matrix) -> float:

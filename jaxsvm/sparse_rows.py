@@ -53,9 +53,10 @@ class Sparse(Rows):
     def dense(self) -> Array:
         return self.matrix.todense()
 
-    def squares(self, axis: int) -> Array:
+    def squares(self, axis: int, factors: Array | None = None) -> Array:
         squared = jax.tree.map(lambda leaf: leaf**2 if leaf.dtype.kind == "f" else leaf, self)
         ones = jnp.ones((1, self.shape[axis]), self.matrix.dtype)
+        ones = ones if factors is None else factors[None]
         return (squared.scores(ones) if axis else squared.adjoint(ones))[0]
 
     def block(self, rows: Array) -> "Runs":

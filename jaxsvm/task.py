@@ -32,6 +32,7 @@ class Task:
         weights: Their weights, one row for each fold.
         intercept: Whether the model has one.
         placement: The devices.
+        level: What was subtracted from regression targets.
         frozen: Where the rows are a working set, the state of the whole problem.
         widths: How many lanes ran at once the last time, in each stage.
     """
@@ -41,6 +42,7 @@ class Task:
     weights: np.ndarray
     intercept: bool
     placement: Placement
+    level: float = 0.0
     frozen: Frozen | None = None
     widths: dict[Stage, int] = field(default_factory=dict)
 
@@ -72,7 +74,9 @@ class Task:
             width = self.widths[stage] = self._width(
                 stage, most, room // len(shares), work, placement
             )
-            features, remainder, geometry = space.layout(stage, self.intercept, placement)
+            features, remainder, geometry, magnitudes = space.layout(
+                stage, self.intercept, placement
+            )
             frozen = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), self.frozen)
             drawn = isinstance(lane.solver, Descent) and not space.real.all()
             problem = Problem(
@@ -81,6 +85,7 @@ class Task:
                 weight=placement.put(self.weights.astype(dtype), row_axis=1),
                 loss=NOTHING,
                 penalty=NOTHING,
+                magnitudes=magnitudes,
                 intercept=self.intercept,
                 remainder=remainder,
                 frozen=placement.put(frozen),

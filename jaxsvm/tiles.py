@@ -3,22 +3,38 @@
 Every tile has one of very few shapes, so any number of rows compiles almost nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array
+from jax import Array, lax
 
-from jaxsvm.blocks import Matrix, as_floats, gather
-from jaxsvm.kernels import Kernel
+from jaxsvm.blocks import Matrix, as_floats, gather, middle, row_squares
+from jaxsvm.kernels import FAR, Kernel
 from jaxsvm.placement import Placement
 from jaxsvm.programs import compiled
 
 TILE_BYTES = 2**26
+SHORT_BLOCK, CPU_BLOCK, ACCELERATOR_BLOCK = 64, 2048, 8192
+"""The rows in a block."""
+TILES_IN_A_BLOCK = 8
+"""A block of support vectors is read in so many tiles, so that little of it is padding."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows in the form that a kernel reads, of which the first `count` are not padding."""
+
+    rows: Any
+    count: int
+
+
+Basis = list[tuple[Block, Array]]
+"""Support vectors, each block with coefficients of shape (rows, outputs)."""
 
 
 @dataclass(frozen=True)
@@ -29,128 +45,161 @@ class Tiles:
         kernel: The kernel. For "precomputed", a row holds its values against all training rows.
         offset: What is subtracted from dense rows first, or None to keep sparse rows sparse.
         dtype: The precision. Calls must come under the matching `jax.enable_x64`.
+        near: Whether no training row is `FAR` from the offset.
     """
 
     kernel: Kernel
     offset: np.ndarray | None
     dtype: np.dtype
+    near: bool
 
-    def table(self, X: Matrix, rows: np.ndarray, placement: Placement, values: bool) -> Array:
-        """Return the square table among some rows of X, or the kernel's values from it."""
-        make = _values if values else _table
+    @classmethod
+    def about(
+        cls, kernel: Kernel, X: Matrix, centre: np.ndarray, squares: np.ndarray, dtype: np.dtype
+    ) -> Self:
+        """Return the tiles for training rows whose squared distances from a centre are given."""
+        near = kernel.kind != "rbf" or bool(kernel.gamma * squares.max(initial=0) <= FAR)
+        if scipy.sparse.issparse(X) and not callable(kernel.kind):
+            return cls(kernel, None, dtype, near)
+        return cls(kernel, centre * near, dtype, near)  # differences need the rows as they are
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Matrix, dtype: np.dtype) -> Self:
+        """Return the tiles for all the rows of X."""
+        rows, centre = np.arange(X.shape[0]), np.zeros(X.shape[1])
+        if kernel.kind != "rbf":
+            return cls.about(kernel, X, centre, np.zeros(0), dtype)
+        centre = centre if scipy.sparse.issparse(X) else middle(X, rows)
+        return cls.about(kernel, X, centre, row_squares(X, rows, centre), dtype)
+
+    def table(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
+        """Return the kernel matrix of some rows of X."""
         if self.kernel.kind == "precomputed":
             given = X[np.ix_(rows, rows)]
             given = given.toarray() if scipy.sparse.issparse(given) else given
             return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
             block = gather(X, rows, self.offset, X.shape[1], self.dtype)
-            both = block, np.einsum("nd,nd->n", block, block)
-            return make(self.kernel, placement.put(both, row_axis=0), placement.put(both))
-        table = np.empty((len(rows), len(rows)), self.dtype)
-        cuts = list(self._cuts(X, rows))
-        for number, (down, chosen, height) in enumerate(cuts):
-            block = self._block(X, chosen)
-            for across, others, width in cuts[0 if callable(self.kernel.kind) else number :]:
-                tile = np.asarray(make(self.kernel, *self._pair(block, self._block(X, others))))
-                table[down, across] = tile[:height, :width]
-                if not callable(self.kernel.kind):
-                    table[across, down] = tile[:height, :width].T
+            sides = placement.put(block, row_axis=0), placement.put(block)
+            return _matrix(self._numbers, *sides, near=self.near)
+        table, blocks = np.empty((len(rows), len(rows)), self.dtype), list(self.blocks(X, rows))
+        starts = np.cumsum([0, *(block.count for block in blocks)])
+        for i, a in enumerate(blocks):
+            for j, b in list(enumerate(blocks))[0 if callable(self.kernel.kind) else i :]:
+                tile = np.asarray(self.values(a, b))[: a.count, : b.count]
+                table[starts[j] : starts[j + 1], starts[i] : starts[i + 1]] = tile.T
+                table[starts[i] : starts[i + 1], starts[j] : starts[j + 1]] = tile
         return placement.put(table, row_axis=0)
 
-    def basis(
-        self, Z: Matrix, rows: np.ndarray, coefficients: np.ndarray
-    ) -> list[tuple[Any, Array]]:
-        """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
-        blocks = []
-        for part, chosen, count in self._cuts(Z, rows, finer=8):  # short tiles waste less padding
-            padded = np.zeros((len(coefficients), len(chosen)), self.dtype)
-            padded[:, :count] = coefficients[:, part]
-            block = chosen if self.kernel.kind == "precomputed" else self._block(Z, chosen)
-            blocks.append((block, jax.device_put(padded)))
-        return blocks
-
-    def product(self, basis: list[tuple[Any, Array]], X: Matrix, rows: np.ndarray) -> np.ndarray:
-        """Return Σⱼ cⱼ k(zⱼ, x) for some rows x of X, with shape (outputs, rows)."""
-        results: list[tuple[Array, int]] = []
-        kernel = jax.device_put(jax.tree.map(self.dtype.type, self.kernel))
-        for _, chosen, count in self._cuts(X, rows):
-            block = X[chosen] if self.kernel.kind == "precomputed" else self._block(X, chosen)
-            total = jax.device_put(np.zeros((len(basis[0][1]), len(chosen)), self.dtype))
-            for other, coefficients in basis:
-                total = _accumulate(total, kernel, coefficients, *self._pair(other, block))
-            if results:
-                results[-1][0].block_until_ready()  # so that few blocks are alive at once
-            results.append((total, count))
-        return np.concatenate(
-            [np.asarray(t, np.float64)[:, :count] for t, count in results], axis=1
-        )
-
-    def slab(self, X: Matrix, some: np.ndarray, blocks: list[Any]) -> Array:
-        """Return the kernel's values between some rows of X and all of `blocks`, side by side."""
-        kernel, own = jax.tree.map(self.dtype.type, self.kernel), self._block(X, some)
-        return jnp.concatenate(
-            [_values(kernel, *self._pair(own, block)) for block in blocks], axis=1
-        )
-
-    def blocks(self, X: Matrix, rows: np.ndarray) -> list[Any]:
-        """Prepare rows for `slab`. The last block is padded."""
-        return [self._block(X, chosen) for _, chosen, _ in self._cuts(X, rows)]
-
-    def _longest(self, X: Matrix) -> int:
-        if self.offset is None and self.kernel.kind != "precomputed":
-            return 2048
-        longest = 2048 if jax.default_backend() == "cpu" else 8192
-        if callable(self.kernel.kind):  # a function may hold a whole row for each pair
-            longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
-        return 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
-
-    def _cuts(
-        self, X: Matrix, rows: np.ndarray, finer: int = 1
-    ) -> Iterator[tuple[slice, np.ndarray, int]]:
-        longest = max(1, self._longest(X) // finer)
-        size = min(longest, 64) if len(rows) <= longest // 4 else longest
-        for start in range(0, len(rows), size):
-            chosen = rows[start : start + size]
-            yield slice(start, start + size), np.resize(chosen, size), len(chosen)
-
-    def _block(self, X: Matrix, rows: np.ndarray) -> Any:
-        if self.offset is None:
-            return scipy.sparse.csr_array(X[rows], dtype=np.float64)
-        block = gather(X, rows, self.offset, X.shape[1], self.dtype)
-        return jax.device_put((block, np.einsum("nd,nd->n", block, block)), may_alias=True)
-
-    def _pair(self, a: Any, b: Any) -> tuple[Any, ...]:
-        """Return what `_table` needs. SciPy multiplies sparse rows, entry by stored entry."""
+    def diagonal(self, X: Matrix, rows: np.ndarray) -> np.ndarray:
+        """Return k(x, x) for some rows, where the kernel is a function or a given matrix."""
         if self.kernel.kind == "precomputed":
-            return (as_floats(b[:, a]).T.astype(self.dtype),)
-        if self.offset is not None:
-            return a, b
-        parts = (a @ b.T).toarray(), a.power(2).sum(axis=1), b.power(2).sum(axis=1)
-        return tuple(part.astype(self.dtype) for part in parts)
+            return as_floats(X.diagonal())[rows]
+        parts = [_diagonal(self.kernel, one.rows) for one in self.blocks(X, rows)]
+        return np.concatenate(jax.device_get(parts))[: len(rows)]
+
+    def blocks(self, X: Matrix, rows: np.ndarray, size: int | None = None) -> Iterator[Block]:
+        """Yield some rows of X in blocks of one size. The last is padded."""
+        size = size or self._size(X, len(rows))
+        for start in range(0, len(rows), size):
+            chosen = np.resize(rows[start : start + size], size)
+            if self.kernel.kind == "precomputed":
+                block = X[chosen]
+            elif self.offset is None:
+                block = scipy.sparse.csr_array(X[chosen], dtype=np.float64)
+            else:
+                block = gather(X, chosen, self.offset, X.shape[1], self.dtype)
+                block = jax.device_put(block, may_alias=True)
+            yield Block(block, min(size, len(rows) - start))
+
+    def basis(self, Z: Matrix, rows: np.ndarray, coefficients: np.ndarray) -> Basis:
+        """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
+        size = self._size(Z, len(rows))
+        if self.offset is None:  # there is no loop on the device to skip the padding
+            size = min(size, CPU_BLOCK // TILES_IN_A_BLOCK)
+        padded = np.zeros((-(-len(rows) // size), size, len(coefficients)), self.dtype)
+        padded.reshape(-1, len(coefficients))[: len(rows)] = coefficients.T
+        blocks: Iterable[Block] = self.blocks(Z, rows, size)
+        if self.kernel.kind == "precomputed":
+            blocks = [Block(part, size) for part in np.resize(rows, padded.shape[:2])]
+        return [(block, jax.device_put(part)) for block, part in zip(blocks, padded, strict=True)]
+
+    def product(self, basis: Basis, blocks: Iterable[Block]) -> np.ndarray:
+        """Return Σⱼ cⱼ k(zⱼ, x) in float64 for the rows x of blocks, shape (outputs, rows)."""
+        totals: list[tuple[Array, int]] = []
+        kernel, on_device = jax.device_put(self._numbers), self._on_device
+        for block in blocks:
+            total = np.zeros((block.rows.shape[0], basis[0][1].shape[1]), self.dtype)
+            for other, coefficients in basis:
+                if on_device:
+                    sides = block.rows, other.rows, coefficients, np.int32(other.count)
+                    total = _add_tiles(total, kernel, *sides, near=self.near)
+                else:
+                    total = _add_product(total, self.values(block, other), coefficients)
+            if len(totals) > 1:
+                totals[-2][0].block_until_ready()  # so that few blocks are alive at once
+            totals.append((total, block.count))
+        return np.concatenate([np.asarray(t)[:count].T for t, count in totals], 1, dtype=np.float64)
+
+    def values(self, a: Block, b: Block) -> Any:
+        """Return the kernel between two blocks. SciPy multiplies sparse rows."""
+        A, B = a.rows, b.rows
+        if self._on_device:
+            return _matrix(self._numbers, A, B, near=self.near)
+        if self.kernel.kind == "precomputed":
+            return as_floats(A[:, B]).astype(self.dtype)
+        parts = (A @ B.T).toarray(), A.power(2).sum(axis=1), B.power(2).sum(axis=1)
+        values = _from_products(self._numbers, *(part.astype(self.dtype) for part in parts))
+        if self.near:
+            return values
+        values, (far_a, far_b) = np.array(values), (self.kernel.gamma * s > FAR for s in parts[1:])
+        others = B[far_b]
+        for row in np.flatnonzero(far_a):
+            differences = others - A[np.full(others.shape[0], row)]
+            values[row, far_b] = np.exp(-self.kernel.gamma * differences.power(2).sum(axis=1))
+        return values
+
+    @property
+    def _on_device(self) -> bool:
+        return self.offset is not None and self.kernel.kind != "precomputed"
+
+    @property
+    def _numbers(self) -> Kernel:
+        return jax.tree.map(self.dtype.type, self.kernel)
+
+    def _size(self, X: Matrix, count: int) -> int:
+        """Return the rows in a block, for so many rows of X."""
+        longest = CPU_BLOCK
+        if self.offset is not None or self.kernel.kind == "precomputed":
+            longest = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
+            if callable(self.kernel.kind):  # a function may hold a whole row for each pair
+                longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
+            longest = 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
+        return min(longest, SHORT_BLOCK) if count <= longest // TILES_IN_A_BLOCK else longest
+
+
+_matrix, _from_products = compiled(Kernel.matrix), compiled(Kernel.from_products)
 
 
 @compiled
-def _table(kernel: Kernel, *parts: Any) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    if len(parts) == 3:
-        return kernel.table_from_products(*parts)
-    (A, squares_a), (B, squares_b) = parts
-    return kernel.table(A, B, (squares_a, squares_b))
+def _diagonal(kernel: Kernel, rows: Array) -> Array:
+    return jax.vmap(lambda row: kernel.matrix(row[None], row[None])[0, 0])(rows)
 
 
 @compiled
-def _values(kernel: Kernel, *parts: Any) -> Array:
-    return kernel.values(_table(kernel, *parts))
+def _add_product(total: Array, values: Array, coefficients: Array) -> Array:
+    return total + jnp.matmul(values, coefficients, precision="highest")
 
 
 @compiled
-def _accumulate(total: Array, kernel: Kernel, coefficients: Array, *parts: Array) -> Array:
-    return total + jnp.matmul(coefficients, _values(kernel, *parts), precision="highest")
+def _add_tiles(
+    total: Array, kernel: Kernel, X: Array, Z: Array, coefficients: Array, count: Array, near: bool
+) -> Array:
+    """Add the scores that the first `count` support vectors of a block give to the rows of X."""
+    size = max(len(Z) // TILES_IN_A_BLOCK, min(len(Z), SHORT_BLOCK))
 
+    def add(tile: Array, total: Array) -> Array:
+        rows, own = (lax.dynamic_slice_in_dim(one, tile * size, size) for one in (Z, coefficients))
+        return _add_product(total, kernel.matrix(X, rows, near), own)
 
-def offset_for(kernel: Kernel, X: Matrix, centre: np.ndarray | None) -> np.ndarray | None:
-    """Return the `offset` for X: its centre where one is given, and None where it stays sparse."""
-    if scipy.sparse.issparse(X) and not callable(kernel.kind):
-        return None
-    return np.zeros(X.shape[1]) if centre is None else centre
+    return lax.fori_loop(0, -(-count // size), add, total)

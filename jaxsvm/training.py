@@ -36,7 +36,6 @@ class Trainer:
             may be replaced between calls.
         placement: The devices.
         progress: Where finished work is reported.
-        many_kernels: Whether tables of distances are worth keeping for another gamma.
     """
 
     def __init__(
@@ -45,11 +44,9 @@ class Trainer:
         folds: np.ndarray,
         placement: Placement,
         progress: Progress,
-        many_kernels: bool = False,
     ) -> None:
         self.data, self.X = data, data.X
         self.folds, self.placement, self._progress = folds, placement, progress
-        self._many_kernels = many_kernels
         self._tasks: dict[int, Task] = {}
         self._family: Any = None
         self._functions: dict[int, Kernel] = {}
@@ -90,9 +87,6 @@ class Trainer:
         level = float(np.median(data.y[data.weight > 0])) if shifted else 0.0
         problems, totals = self._problems(first), weights.sum(axis=1)
         sizes = [len(rows) for rows, _ in problems]
-        keep = (
-            self._many_kernels and 32 * np.square(sizes, dtype=float).sum() < self.placement.memory
-        )
 
         several = len(problems) > 1
         threads = min(len(problems), self.placement.threads(self._pair_bytes(max(sizes), kernel)))
@@ -108,12 +102,12 @@ class Trainer:
             if number not in self._tasks:
                 space, own = lay_out(self.X, rows, sizes, len(lanes), first, kernel, placement)
                 y = data.y[space.rows] - level
-                self._tasks[number] = Task(space, y, weights, first.fit_intercept, own)
+                self._tasks[number] = Task(space, y, weights, first.fit_intercept, own, level)
             task = self._tasks[number]
             space = task.space
             task.weights = weights[:, space.rows] * space.real
             if isinstance(space, KernelSpace):
-                space.use(kernel, keep)
+                space.use(kernel)
             results = solve_lanes(task, lanes, self._progress)
             if several:
                 space.release()

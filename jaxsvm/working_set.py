@@ -18,14 +18,13 @@ from jaxsvm.attempts import climb, stages_for
 from jaxsvm.blocks import rounded_up
 from jaxsvm.certificate import certify
 from jaxsvm.columns import Columns
-from jaxsvm.features import Dense, Remainder
-from jaxsvm.intercepts import better_intercept
+from jaxsvm.features import Dense
+from jaxsvm.intercepts import best_shift
 from jaxsvm.lanes import Guesses, Lane, Queue, Result
 from jaxsvm.margins import OneClass
 from jaxsvm.problem import Frozen, Problem, Solution
 from jaxsvm.programs import compiled
 from jaxsvm.progress import Progress
-from jaxsvm.pytrees import NOTHING
 from jaxsvm.solvers.base import blank
 from jaxsvm.solvers.stages import Stage
 from jaxsvm.spaces import KernelSpace
@@ -73,7 +72,15 @@ def _solve(
     space, dtype, tol = columns.space, stage.dtype, lane.solver.tol
     weight = task.weights[lane.fold]
     no_features = Dense(np.zeros((len(weight), 0)))
-    problem = Problem(no_features, task.y, weight, lane.loss, lane.penalty, task.intercept)
+    problem = Problem(
+        no_features,
+        task.y,
+        weight,
+        lane.loss,
+        lane.penalty,
+        space.kernel_magnitudes(),
+        task.intercept,
+    )
     problem = jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf, dtype), problem))
     start, random = guess or blank(problem, np), np.random.default_rng(0)
     multipliers, bias = start.multipliers.astype(dtype), start.bias.astype(dtype)
@@ -82,7 +89,6 @@ def _solve(
         multipliers[0, order] = np.cumsum(weight[order]) <= lane.loss.nu * weight.sum()
 
     largest = max(FEWEST_ROWS, min(_most_rows(task.placement.memory), 8 * USUAL_ROWS, len(weight)))
-    scale = Remainder(NOTHING, dtype.type(1), dtype.type(0), dtype.type(space.grain()))
     counted, scores = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
     result, record, idle = None, np.inf, 0
     while True:
@@ -90,23 +96,18 @@ def _solve(
         changed = np.flatnonzero((coefficients != counted).any(axis=0))
         scores += columns.product(changed, (coefficients - counted)[:, changed])
         counted = coefficients.astype(np.float64)
-        if isinstance(lane.loss, OneClass):  # its intercept starts far from its range
-            shift, _ = better_intercept(scores + bias[:, None], lane.loss, task.y, weight)
-            bias = (bias + shift).astype(dtype)
-        whole = replace(problem, remainder=scale)
         found, urgency, free = jax.device_get(
-            _assess(whole, bias, multipliers, scores.astype(dtype))
+            _assess(problem, bias, multipliers, scores.astype(dtype))
         )
         gap = float(found.gap)
-        if scale.typical:  # the first round learns how much rounding to allow for
-            latest = Result(found, np.array([found.objective * lane.unit]))
-            result = result.then(latest) if result else latest
-            record, idle = (gap, 0) if gap < 0.7 * record else (record, idle + 1)
-
-            patience = PATIENCE + len(weight) / min(largest, USUAL_ROWS) * (1 if gap < 0.1 else 4)
-            if not gap > tol or found.blurred(tol) or idle >= patience:
-                return result
-            progress.add(0, gap)
+        bias = found.bias if isinstance(lane.loss, OneClass) else bias
+        latest = Result(found, np.array([found.objective * lane.unit]))
+        result = result.then(latest) if result else latest
+        record, idle = (gap, 0) if gap < 0.7 * record else (record, idle + 1)
+        patience = PATIENCE + len(weight) / min(largest, USUAL_ROWS) * (1 if gap < 0.1 else 4)
+        if not gap > tol or (multipliers.any() and found.blurred(tol)) or idle >= patience:
+            return result
+        progress.add(0, gap)
 
         size = min(largest, max(USUAL_ROWS, rounded_up(int(free.sum() / 0.75), 1)))
         rows = _choose(urgency, free, size, random)
@@ -124,9 +125,8 @@ def _solve(
         idle += PATIENCE * (not solved.gap <= 10 * goal)  # more rounds would stall in the same way
         multipliers, bias = multipliers.copy(), solved.bias.astype(dtype)
         multipliers[:, rows] = solved.multipliers
-        known = part.space.remainder
-        typical = dtype.type(known.typical) + np.finfo(dtype).tiny
-        scale = replace(scale, largest=dtype.type(known.largest), typical=typical)
+        if np.isnan(solved.gap):  # as where the kernel is not positive semidefinite
+            return replace(result, solution=replace(found, gap=np.nan))
 
 
 def _most_rows(memory: float) -> int:
@@ -144,7 +144,9 @@ def _feasible(problem: Problem, multipliers: Array) -> tuple[Array, Array]:
 def _assess(problem: Problem, bias: Array, multipliers: Array, rest: Array) -> Any:
     """Certify the multipliers, and say how much each row wants to move and whether it is free."""
     loss, none = problem.loss, jnp.zeros((len(bias), 0), bias.dtype)
-    found = certify(problem, none, bias, multipliers, None, rest)
+    if isinstance(loss, OneClass):  # its intercept starts far from its range
+        bias += best_shift(problem, rest + bias[:, None])
+    found = certify(problem, none, bias, multipliers, rest)
     slope = problem.violations(rest + bias[:, None]) - loss.softness * multipliers
     # A multiplier that a small step along its slope leaves in place is content; the further its
     # slope is from changing sign, the less it matters.

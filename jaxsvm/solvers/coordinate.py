@@ -65,7 +65,7 @@ class Coordinate(Certified):
         # `vmap` steps every lane, so one that has finished gets no moves.
         state, steepest = _burst(problem, geometry, state, jnp.int32(~self.finished(state, clock)))
         model = state.weights, state.bias, state.multipliers
-        found = certify(problem, *model, geometry.mean_squares, state.rest)
+        found = certify(problem, *model, state.rest)
 
         lower = state.threshold * jnp.clip(0.7 * self.tol / found.gap, 0.1, 0.7)
         lower = lower.clip(min=1e-3 * self.tol * problem.reach())

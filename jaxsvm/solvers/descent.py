@@ -96,7 +96,7 @@ class Descent(Optimised):
             slopes = problem.slopes(problem.scores(weights, bias))
         # A mean never quite forgets: rows that left the margin long ago keep a trace.
         multipliers = problem.loss.project(jnp.where(slopes > 1e-3 * slopes.max(), slopes, 0))
-        return certify(problem, weights, bias, multipliers, None, stretch=False)
+        return certify(problem, weights, bias, multipliers, stretch=False)
 
     def _key(self, clock: Leaf) -> Array:
         return jax.random.fold_in(jax.random.key(self._fixed["seed"]), clock)

@@ -73,7 +73,7 @@ class DualAscent(Optimised):
         known = jnp.where(jnp.isinf(problem.loss.C), 0, alpha)
         bias = _intercept(wanted, y, known, _upper(problem))[None] * problem.intercept
         multipliers = problem.loss.project(_per_copy(problem, alpha)[None])
-        found = certify(problem, weights, bias, multipliers, None, rest)
+        found = certify(problem, weights, bias, multipliers, rest)
         return replace(found, gap=jnp.where(jnp.isfinite(alpha).all(), found.gap, jnp.nan))
 
 

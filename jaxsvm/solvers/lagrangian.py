@@ -133,9 +133,7 @@ class Lagrangian(Certified):
         if anchor.rest is not None:
             rest = problem.remainder_scores(problem.net_coefficients(point.multipliers))
             point = replace(point, rest=rest)
-        found = certify(
-            problem, weights, bias, point.multipliers, geometry.mean_squares, point.rest
-        )
+        found = certify(problem, weights, bias, point.multipliers, point.rest)
 
         # The smooth problem is solved well enough when what is left of it is small beside the
         # move. The decrement estimates what is left, and with a ridge the gradient bounds it.

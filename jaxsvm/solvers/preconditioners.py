@@ -25,7 +25,6 @@ class Geometry:
     """The shape of the cloud of rows. One serves every C, fold and class.
 
     Attributes:
-        mean_squares: The mean square of each feature.
         mean: The mean row, or zeros without an intercept.
         variances: The variance about `mean` along each axis.
         axes: The principal axes as columns, or None for the features themselves.
@@ -33,7 +32,6 @@ class Geometry:
         leading: For those too, the leading directions of wide rows.
     """
 
-    mean_squares: Leaf
     mean: Leaf = None
     variances: Leaf = None
     axes: Leaf = None
@@ -53,18 +51,16 @@ def survey(
 ) -> Geometry:
     """Measure the rows, for `cycles` or a preconditioner. Principal axes come from a sample."""
     rows, width = features.shape
-    mean_squares = features.squares(axis=0) / rows
     if cycles:
-        return Geometry(
-            mean_squares, lengths=features.squares(axis=1), leading=Leading.of(features)
-        )
+        return Geometry(lengths=features.squares(axis=1), leading=Leading.of(features))
+    mean_squares = features.squares(axis=0) / rows
     emphasis = jnp.ones(rows, mean_squares.dtype)
     if remainder is not None and rotate:  # as the rows count in the Hessian
         emphasis = remainder.ease / remainder.ease.mean()
     mean = features.adjoint(emphasis[None] * (intercept / rows))[0]
     variances = jnp.maximum(mean_squares - mean**2, 0)
     if not rotate:
-        return Geometry(mean_squares, mean, variances)
+        return Geometry(mean, variances)
     stride = max(1, rows // max(8 * width, 8192))
     sample = features.take(jnp.arange(0, rows, stride)).dense() - mean[None]
     sample *= jnp.sqrt(emphasis[::stride, None])
@@ -72,7 +68,7 @@ def survey(
     if stride > 1:  # features too rare for the sample must still count
         covariance += jnp.diag(jnp.maximum(variances - jnp.diagonal(covariance), 0))
     variances, axes = jnp.linalg.eigh(covariance)
-    return Geometry(mean_squares, mean, jnp.maximum(variances, 0), axes)
+    return Geometry(mean, jnp.maximum(variances, 0), axes)
 
 
 def spectral(

@@ -3,42 +3,42 @@
 import importlib
 import typing
 
-from jaxsvm import forks as forks
+from jaxsvm._runtime import forks as forks
 
 if typing.TYPE_CHECKING:
-    from jaxsvm.fitting import fit as fit
+    from jaxsvm._api.diagnostics import ConvergenceWarning as ConvergenceWarning
+    from jaxsvm._api.fit import fit as fit
+    from jaxsvm._api.model import Model as Model
+    from jaxsvm._api.search import Search as Search
+    from jaxsvm._api.search import grid_search as grid_search
+    from jaxsvm._api.solve import Solved as Solved
+    from jaxsvm._api.solve import solve as solve
+    from jaxsvm._core.projections import project_balanced as project_balanced
+    from jaxsvm._io.models import load as load
+    from jaxsvm._io.models import save as save
+    from jaxsvm._solvers.gradient.descent import Descent as Descent
+    from jaxsvm._solvers.gradient.dual_ascent import DualAscent as DualAscent
     from jaxsvm.losses import dual_objective as dual_objective
     from jaxsvm.losses import multiclass_hinge_loss as multiclass_hinge_loss
     from jaxsvm.losses import soft_hinge_loss as soft_hinge_loss
-    from jaxsvm.model import Model as Model
-    from jaxsvm.projections import project_balanced as project_balanced
-    from jaxsvm.pure import Solved as Solved
-    from jaxsvm.pure import solve as solve
-    from jaxsvm.search import Search as Search
-    from jaxsvm.search import grid_search as grid_search
-    from jaxsvm.solvers.descent import Descent as Descent
-    from jaxsvm.solvers.dual_ascent import DualAscent as DualAscent
-    from jaxsvm.storage import load as load
-    from jaxsvm.storage import save as save
-    from jaxsvm.verdicts import ConvergenceWarning as ConvergenceWarning
 
 # Each name loads at its first use, so that `jaxsvm --help` does not wait for JAX.
 _HOMES = {
-    "ConvergenceWarning": "verdicts",
-    "Descent": "solvers.descent",
-    "DualAscent": "solvers.dual_ascent",
-    "Model": "model",
-    "Search": "search",
-    "Solved": "pure",
+    "ConvergenceWarning": "_api.diagnostics",
+    "Descent": "_solvers.gradient.descent",
+    "DualAscent": "_solvers.gradient.dual_ascent",
+    "Model": "_api.model",
+    "Search": "_api.search",
+    "Solved": "_api.solve",
     "dual_objective": "losses",
-    "fit": "fitting",
-    "grid_search": "search",
-    "load": "storage",
+    "fit": "_api.fit",
+    "grid_search": "_api.search",
+    "load": "_io.models",
     "multiclass_hinge_loss": "losses",
-    "project_balanced": "projections",
-    "save": "storage",
+    "project_balanced": "_core.projections",
+    "save": "_io.models",
     "soft_hinge_loss": "losses",
-    "solve": "pure",
+    "solve": "_api.solve",
 }
 
 if not typing.TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one

@@ -1,4 +1,4 @@
-"""The three textbook SVM objectives, and the violations that they are made of.
+"""The three textbook SVM objectives, and the pieces that they and the solvers are made of.
 
 A violation is how far a row falls short of its margin. It is affine in the scores, and a loss is
 the sum of its positive parts.
@@ -17,7 +17,7 @@ _dot = partial(jnp.matmul, precision="highest")
 
 def binary_violations(scores: Array, y: ArrayLike) -> Array:
     """Return 1 − y·s for labels y = ±1."""
-    return 1 - y * scores
+    return 1 - scores * y
 
 
 def multiclass_violations(scores: Array, y: ArrayLike, delta: ArrayLike) -> Array:
@@ -25,6 +25,26 @@ def multiclass_violations(scores: Array, y: ArrayLike, delta: ArrayLike) -> Arra
     own = jnp.arange(len(scores))[:, None] == jnp.asarray(y)[None, :]
     own_score = jnp.where(own, scores, 0).sum(axis=0, keepdims=True)
     return jnp.where(own, 0, scores - own_score + delta)
+
+
+def hinge(violations: Array, squared: bool = False) -> Array:
+    """Return each row's loss Σ max(0, r), from violations of shape (constraints, rows)."""
+    return (relu(violations) ** 2 if squared else relu(violations)).sum(axis=0)
+
+
+def l2_penalty(weights: Array) -> Array:
+    """Return ½‖w‖²."""
+    return jnp.sum(weights**2) / 2
+
+
+def primal(penalty: Array, losses: Array, prices: ArrayLike) -> Array:
+    """Return the penalty plus each row's loss at its price."""
+    return penalty + jnp.sum(prices * losses)
+
+
+def dual(alpha: Array, squared_norm: Array) -> Array:
+    """Return Σα − ½‖w‖², given ‖w‖² for w = Σ αᵢyᵢxᵢ."""
+    return alpha.sum() - squared_norm / 2
 
 
 @jax.jit
@@ -42,7 +62,7 @@ def dual_objective(alpha: Array, X: Array, y: Array) -> Array:
         0.5
     """
     w = _dot(alpha * y, X)
-    return alpha.sum() - _dot(w, w) / 2
+    return dual(alpha, _dot(w, w))
 
 
 @jax.jit
@@ -61,7 +81,8 @@ def soft_hinge_loss(params: tuple[Array, ArrayLike], X: Array, y: Array, C: Arra
         2.125
     """
     w, b = params
-    return _dot(w, w) / 2 + C * relu(binary_violations(_dot(X, w) + b, y)).sum()
+    violations = binary_violations(_dot(X, w) + b, y)
+    return primal(l2_penalty(w), hinge(violations[None]), C)
 
 
 @jax.jit
@@ -89,5 +110,6 @@ def multiclass_hinge_loss(
         11.0
     """
     W, b = params
-    excess = relu(multiclass_violations((_dot(X, W) + b).T, y, delta))
-    return jnp.where(squared, excess**2, excess).sum(axis=0).mean() + reg * jnp.sum(W**2) / 2
+    violations = multiclass_violations((_dot(X, W) + b).T, y, delta)
+    losses = jnp.where(squared, hinge(violations, squared=True), hinge(violations))
+    return primal(reg * l2_penalty(W), losses, 1 / len(X))

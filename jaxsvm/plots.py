@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.patches import Rectangle
 
-from jaxsvm.decisions import decide
-from jaxsvm.inputs import check_like, check_truth
-from jaxsvm.model import Model
-from jaxsvm.search import Search
+from jaxsvm._api.model import Model
+from jaxsvm._api.search import Search
+from jaxsvm._core.multiclass import decide, pairs
+from jaxsvm._data.validation import check_like, check_truth
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # "$5 to $9" is no formula
 _MESH = 300
@@ -66,7 +66,7 @@ def decision_regions(
     border = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0) / 8, 1)
     mesh = np.meshgrid(*np.linspace(rows.min(axis=0) - border, rows.max(axis=0) + border, _MESH).T)
     outputs = model.outputs(np.stack(mesh, axis=-1).reshape(-1, 2))
-    leads = _leads(decide(outputs, model.multiclass, len(classes)))
+    leads = _leads(decide(outputs.T, model.multiclass, len(classes)))
     margins = _margins(outputs, model.multiclass, len(classes))
 
     ax, legend = _axes(ax), {}
@@ -253,9 +253,9 @@ def _margins(outputs: np.ndarray, multiclass: str | None, classes: int) -> np.nd
     if multiclass == "ovr":
         return outputs
     if multiclass != "ovo":
-        return _leads(decide(outputs, multiclass, classes))
+        return _leads(decide(outputs.T, multiclass, classes))
     duels = np.full((len(outputs), classes, classes), np.inf)
-    first, second = np.triu_indices(classes, 1)
+    first, second = pairs(classes)
     duels[:, first, second], duels[:, second, first] = -outputs, outputs
     return duels.min(axis=2)
 

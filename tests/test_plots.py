@@ -10,7 +10,7 @@ import scipy.sparse
 from matplotlib.contour import ContourSet
 
 from jaxsvm import Model, Search, plots
-from jaxsvm.kernels import Kernel
+from jaxsvm._core.kernels import Kernel
 
 X = np.array([[-2.0, -2.0], [-1.0, 0.5], [1.0, 0.0], [2.0, 2.0]])
 Y = np.array([0, 0, 1, 1])

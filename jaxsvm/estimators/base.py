@@ -9,11 +9,11 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from jaxsvm import verdicts
-from jaxsvm.blocks import Matrix
+from jaxsvm._api import diagnostics as verdicts
+from jaxsvm._api.model import Model
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.validation import check_weights
 from jaxsvm.estimators.merging import fit_merged
-from jaxsvm.inputs import check_weights
-from jaxsvm.model import Model
 
 # jaxsvm looks for NaN and inf itself, and once is enough.
 ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": False}

@@ -11,10 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, Regressor
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsvm.blocks import Matrix
-from jaxsvm.decisions import class_pairs
+from jaxsvm._api.model import Model
+from jaxsvm._data.blocks import Matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
-from jaxsvm.model import Model
 
 _KERNELS = {
     "linear": (),
@@ -99,7 +98,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         super()._adopt(model, X, y, weight)
         self.support_ = model.support.astype(np.int32)
         self.n_support_ = np.array([len(model.support)], np.int32)
-        self.dual_coef_ = np.array(model.dual_coef.T, ndmin=2)
+        self.dual_coef_ = np.array(model.coefficients.T, ndmin=2)
         self.shape_fit_, self.fit_status_ = X.shape, int(not model.converged)
         self._vectors = X[model.support] if model.kernel is None else model.support_vectors
         self._container: Any = type(X) if scipy.sparse.issparse(X) else np.asarray
@@ -166,9 +165,8 @@ class SVC(ClassifierMixin, _KernelEstimator):
         self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
         self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
 
-        pairs, _ = class_pairs(count)
         sign = 1 if count == 2 else -1
-        self.dual_coef_ = sign * self.dual_coef_[pairs[own].T, order]
+        self.dual_coef_ = sign * self.dual_coef_[:, order]
         self.intercept_ *= sign
 
         self.class_weight_ = np.ones(count)

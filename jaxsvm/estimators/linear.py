@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn import svm
 
-from jaxsvm.blocks import Matrix
+from jaxsvm._api.model import Model
+from jaxsvm._data.blocks import Matrix
 from jaxsvm.estimators.base import Estimator
-from jaxsvm.model import Model
 
 
 class _Linear(Estimator):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxsvm.blocks import Matrix
-from jaxsvm.fitting import fit
-from jaxsvm.model import Model
+from jaxsvm._api.fit import fit
+from jaxsvm._api.model import Model
+from jaxsvm._data.blocks import Matrix
 
 MOST_ENTRIES = 4096
 
@@ -43,6 +43,7 @@ def fit_merged(X: Matrix, y: np.ndarray, weight: np.ndarray, **keywords: Any) ->
     return replace(
         model,
         support=support,
-        dual_coef=(model.dual_coef[place].T * share).T,
+        coefficients=(model.coefficients[place].T * share).T,
+        support_classes=None if model.support_classes is None else model.support_classes[place],
         support_vectors=None if model.support_vectors is None else model.support_vectors[place],
     )

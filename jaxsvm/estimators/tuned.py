@@ -14,17 +14,25 @@ from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm.blocks import Matrix
+from jaxsvm._api.diagnostics import warning_as
+from jaxsvm._api.grids import default_grid
+from jaxsvm._api.scoring import (
+    ONE_SIDED,
+    Outcome,
+    Score,
+    Source,
+    by_name,
+    is_several,
+    takes_estimator,
+)
+from jaxsvm._api.search import Search, grid_search
+from jaxsvm._api.sklearn_scores import is_standard
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.validation import check_data
+from jaxsvm._train.settings import Settings
 from jaxsvm.estimators.base import ConvergenceWarning
 from jaxsvm.estimators.kernel import SVC, KernelParameters
 from jaxsvm.estimators.merging import mergeable
-from jaxsvm.grids import default_grid
-from jaxsvm.inputs import check_data
-from jaxsvm.scoring import ONE_SIDED, Outcome, Score, Source, by_name, is_several, takes_estimator
-from jaxsvm.search import Search, grid_search
-from jaxsvm.settings import Settings
-from jaxsvm.sklearn_scores import is_standard
-from jaxsvm.verdicts import warning_as
 
 # `grid_search` has its own rules for these names. Any other means just what scikit-learn says.
 _OWN_NAMES = ("accuracy", "balanced_accuracy", "roc_auc", *ONE_SIDED)

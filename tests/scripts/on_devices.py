@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-import jaxsvm.programs
+import jaxsvm._runtime.programs
 
 jax.config.update("jax_num_cpu_devices", 4)
 programs = {}
-make = jaxsvm.programs._program
+make = jaxsvm._runtime.programs._program
 
 
 def recording(function, structure, *rest):
@@ -33,7 +33,7 @@ def recording(function, structure, *rest):
     return call
 
 
-jaxsvm.programs._program = recording
+jaxsvm._runtime.programs._program = recording
 results = {}
 for name in cases.CASES:
     results[name] = cases.run(name, devices=jax.devices() if "fit" in name else None)

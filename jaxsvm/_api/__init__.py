@@ -1,0 +1,1 @@
+"""The public functions, and the work on the host that only they need."""

@@ -1,0 +1,88 @@
+"""What the user is told when a model falls short of a proof."""
+
+import math
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from jaxsvm._train.settings import Settings
+from jaxsvm._train.trained import Trained
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped with a duality gap above the tolerance: (primal − dual) / primal > tol.
+
+    The model is still returned, with `converged` false and its true `gap`.
+
+    Example:
+        >>> import jaxsvm, optax, warnings
+        >>> slow = jaxsvm.Descent(optax.sgd, learning_rate=1e-6, steps=200)
+        >>> with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        ...     jaxsvm.fit([[-1.0], [1.0]], [0, 1], C=0.25, solver=slow).converged
+        False
+    """
+
+
+_category = ContextVar[type[Warning]]("category", default=ConvergenceWarning)
+
+
+@contextmanager
+def warning_as(category: type[ConvergenceWarning]) -> Iterator[None]:
+    """Issue this thread's convergence warnings as a subclass."""
+    token = _category.set(category)
+    try:
+        yield
+    finally:
+        _category.reset(token)
+
+
+def failure(trained: Trained, run: int) -> str | None:
+    """Say why a run gave no model at all, or return None if it gave one."""
+    solver, diverged = trained.settings[run].optax, math.isnan(trained.gap(run))
+    if diverged and solver:
+        return f"{solver!r} diverged: lower the learning rate or scale the features"
+    if diverged:
+        return (
+            "the numbers overflow, or the kernel is not positive semidefinite: scale the features"
+        )
+    if math.isinf(trained.objective(run)):
+        advice = (
+            ", or take more steps if they do not"
+            if solver or trained.settings[run].max_iter
+            else ""
+        )
+        return f"no hard margin separates the classes: they overlap, so use a finite C{advice}"
+    return None
+
+
+def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> None:
+    """Warn about a gap above the tolerance, on behalf of the first caller outside the package."""
+    advice = (
+        "it is the best that float64 could prove in time: raise tol, lower C or scale the features"
+    )
+    if settings.task == "one_class" and settings.kernel == "linear":
+        advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"
+    if isinstance(settings.solver, str):
+        advice = f"solver={settings.solver!r} got no further: name no solver, and others follow it"
+    if settings.max_iter:
+        advice = f"raise max_iter={settings.max_iter}, or leave it out"
+    if settings.optax:
+        advice = (
+            f"its {settings.optax.steps} steps ran out: take more, change the learning rate, "
+            "or name no solver for a proven optimum"
+        )
+    message = f"{which} stopped at a gap of {gap:.2g}, above tol={settings.tol:g}; {advice}"
+    warnings.warn(message, _category.get(), stacklevel=_outside())
+
+
+def _outside() -> int:
+    """Return the stack level of the first frame that is neither the package's nor a decorator's."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    return next(
+        i for i, name in enumerate(modules, 1) if name.split(".")[0] not in ("jaxsvm", "contextlib")
+    )

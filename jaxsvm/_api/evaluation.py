@@ -1,0 +1,223 @@
+"""Cross-validation: score trained models on folds or on a validation set."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._api.diagnostics import failure
+from jaxsvm._api.folds import Fold, make_folds
+from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
+from jaxsvm._core.multiclass import choose, scored_classes
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.validation import Data, check_like, check_truth
+from jaxsvm._runtime.hosts import exchange
+from jaxsvm._train.trained import Trained
+
+GAP, TRAIN_SCORE, SCORE = 0, 1, 2
+"""The columns of a point's figures. Further scores follow the first."""
+
+
+@dataclass
+class Evaluation:
+    """What the folds say of one grid point.
+
+    Attributes:
+        point: Its place in the grid.
+        figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
+        decisions: The held-out decision values of each fold that gave a model.
+        model: With a validation set, what builds its model.
+        reason: Why a figure is missing.
+    """
+
+    point: int
+    figures: np.ndarray
+    decisions: list[np.ndarray] = field(default_factory=list)
+    model: Callable[[], Model] | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """The folds or the validation set, and the scores.
+
+    Attributes:
+        classes: The labels that are scored: ±1 for one class, and none for regression.
+        folds: Their held-out rows are those of the validation set if there is one.
+        y: The true labels of the training rows.
+        X: The validation rows, or None.
+        y_held_out: The labels that the held-out rows refer to.
+        given: The training and the held-out X as the user gave them, for scorers that read X.
+    """
+
+    data: Data
+    task: str
+    classes: np.ndarray
+    scores: dict[str, Score]
+    folds: list[Fold]
+    y: np.ndarray | None
+    X: Matrix | None
+    y_held_out: np.ndarray
+    given: tuple[Any, Any]
+
+    @classmethod
+    def prepare(
+        cls,
+        data: Data,
+        X: Any,
+        y: Any,
+        task: str,
+        cv: Any,
+        validation: Any,
+        groups: Any,
+        scoring: Scoring,
+        across_hosts: bool,
+    ) -> "Evaluator":
+        classes = scored_classes(data.classes, task == "one_class")
+        judge = partial(cls, data, task, classes, scorers(scoring, classes))
+        X = data.X if across_hosts else X
+        if task != "one_class":
+            y = classes[data.y] if len(classes) else data.y
+        elif y is not None or validation is None:
+            y = np.concatenate(exchange(y)) if across_hosts and y is not None else y
+            if y is None or not np.isin(y, classes).all():
+                raise ValueError(
+                    "a one-class search scores against y: +1 for inliers, −1 for outliers"
+                )
+            y = check_truth(y, len(data.y), classes)
+        if validation is None:
+            return judge(make_folds(5 if cv is None else cv, data, groups), y, None, y, (X, X))
+        if cv is not None or not isinstance(validation, tuple | list) or len(validation) != 2:
+            raise ValueError("give either cv, or validation as a pair (X, y)")
+        if groups is not None:
+            raise ValueError("groups has no effect with validation: it is for a splitter as cv")
+        rows = check_like(validation[0], data.X.shape[1], data.feature_names, "the validation X")
+        truth = check_truth(validation[1], rows.shape[0], classes)
+        return judge([Fold.on_all_rows(np.arange(len(truth)))], y, rows, truth, (X, validation[0]))
+
+    def __post_init__(self) -> None:
+        """Try scikit-learn's scores on perfect predictions, so that a wrong one fails early."""
+        for score in (score for score in self.scores.values() if score.from_sklearn):
+            y = decisions = np.r_[self.y_held_out, self.classes]
+            if len(self.classes):
+                sides = np.where(y[:, None] == self.classes, 1.0, -1.0)
+                decisions = sides[:, 1] if len(self.classes) == 2 else sides
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(UndefinedScoreError):
+                score(Outcome(y, y, decisions, np.ones(len(y)), self.classes))
+
+    def identity(self) -> list[Any]:
+        """Return the values that a checkpoint must match."""
+        return [*self.folds, self.y_held_out, self.X]
+
+    def weights(self, folds: Sequence[int]) -> np.ndarray:
+        """Return the training weights of some folds, shape (folds, rows)."""
+        return np.array([self.folds[fold].weight(self.data.weight) for fold in folds])
+
+    def blank(self, point: int) -> Evaluation:
+        """Return an evaluation with no figures yet."""
+        return Evaluation(point, np.full((len(self.folds) + 1, SCORE + len(self.scores)), np.nan))
+
+    def add(self, cells: Sequence[tuple[Evaluation, int]], trained: Trained) -> None:
+        """Score the runs, each of which is a point on a fold. A point's folds come in order."""
+        training = trained.decisions()
+        held_out = training if self.X is None else trained.decisions(self.X)
+        for run, (evaluation, fold) in enumerate(cells):
+            if why := failure(trained, run):
+                evaluation.reason = why
+                continue
+            model = partial(model_of, trained, run, self.data)
+            evaluation.model = None if self.X is None else model
+            self._score(evaluation, fold, training[run], held_out[run], model, trained.gap(run))
+
+    def _score(
+        self,
+        evaluation: Evaluation,
+        fold: int,
+        training: np.ndarray,
+        held_out: np.ndarray,
+        model: Callable[[], Model],
+        gap: float,
+    ) -> None:
+        rows, weight = self.folds[fold].held_out, self.folds[fold].weight(self.data.weight)
+        training, held_out = (self._among_seen(one, weight) for one in (training, held_out))
+        if not np.isfinite(held_out := held_out[rows]).all():
+            evaluation.reason = "the scores of held-out rows overflow: scale the features"
+            return
+        evaluation.decisions.append(held_out)
+
+        source = partial(Source, model)
+        figures, scores = evaluation.figures[fold], list(self.scores.values())
+        figures[GAP] = gap
+        if self.y is not None:
+            used = np.flatnonzero(weight)
+            origin = source(self.given[0], used, evaluation.point)
+            outcome = self._outcome(self.y[used], training[used], weight[used], origin)
+            figures[TRAIN_SCORE] = _attempt(scores[0], outcome, evaluation)
+        outcome = self._held_out(rows, held_out, source(self.given[1], rows, evaluation.point))
+        figures[SCORE:] = [_attempt(score, outcome, evaluation) for score in scores]
+        if len(evaluation.decisions) == len(self.folds) and self._may_pool:
+            pooled = self._held_out(self._pooled_rows, np.concatenate(evaluation.decisions))
+            evaluation.figures[-1, SCORE:] = [_attempt(one, pooled, evaluation) for one in scores]
+
+    def summary(self, figures: np.ndarray) -> np.ndarray:
+        """Return the scores (points, scores) from the points' figures.
+
+        A score is the mean of the folds'. If a fold cannot define it, then for all points alike it
+        is that of the pooled predictions.
+        """
+        folds, pooled = figures[:, :-1, SCORE:], figures[:, -1, SCORE:]
+        means = folds.mean(axis=1)
+        return np.where((np.isnan(means) & ~np.isnan(pooled)).any(axis=0), pooled, means)
+
+    def out_of_fold(self, evaluation: Evaluation) -> np.ndarray:
+        """Return each row's mean held-out decision values, and NaN if it was never held out."""
+        decisions = np.concatenate(evaluation.decisions)
+        totals = np.zeros((len(self.y_held_out), *decisions.shape[1:]))
+        np.add.at(totals, self._pooled_rows, decisions)
+        counts = np.bincount(self._pooled_rows, minlength=len(totals))
+        return (totals.T / np.where(counts, counts, np.nan)).T
+
+    @cached_property
+    def _pooled_rows(self) -> np.ndarray:
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    @cached_property
+    def _may_pool(self) -> bool:
+        """Whether one of several folds lacks a class among its held-out rows, or has one target."""
+        distinct = (len(np.unique(self.y_held_out[fold.held_out])) for fold in self.folds)
+        return len(self.folds) > 1 and min(distinct) < max(len(self.classes), 2)
+
+    def _among_seen(self, decisions: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Return float64 decisions in which a class that a fold never saw cannot win."""
+        decisions = decisions.astype(np.float64)
+        if len(self.data.classes) > 2 and (unseen := np.bincount(self.data.y, weight) == 0).any():
+            decisions[:, unseen] = decisions[:, ~unseen].min(axis=1, keepdims=True) - 1
+        return decisions
+
+    def _held_out(
+        self, rows: np.ndarray, decisions: np.ndarray, source: Source | None = None
+    ) -> Outcome:
+        weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
+        return self._outcome(self.y_held_out[rows], decisions, weight, source)
+
+    def _outcome(
+        self, y: np.ndarray, decisions: np.ndarray, weight: np.ndarray, source: Source | None
+    ) -> Outcome:
+        predicted = choose(decisions, self.classes, self.task == "one_class")
+        return Outcome(y, predicted, decisions, weight, self.classes, source)
+
+
+def _attempt(score: Score, outcome: Outcome, evaluation: Evaluation) -> float:
+    """Return the score, or note why there is none. Errors in a user's own function go up."""
+    try:
+        return score(outcome)
+    except ValueError as error:
+        if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
+            raise
+        evaluation.reason = evaluation.reason or str(error)
+        return np.nan

@@ -1,0 +1,87 @@
+"""Train one model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jax.sharding import Mesh
+
+from jaxsvm._api.diagnostics import failure, warn_unproven
+from jaxsvm._api.model import Model, model_of
+from jaxsvm._data.validation import check_data, check_discrete
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.isolation import isolated
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._train.settings import Settings, check_effective
+from jaxsvm._train.trainer import Runs, Trainer
+
+
+@isolated()
+def fit(
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    progress: bool | None = None,
+    devices: Sequence[Any] | Mesh | None = None,
+    memory: float | None = None,
+    **keywords: Any,
+) -> Model:
+    """Minimise penalty(w) + C Σ weightᵢ·lossᵢ, with an intercept that is not penalised.
+
+    Args:
+        X: Shape (rows, features): an array, a data frame, or a SciPy or JAX sparse matrix.
+        y: Labels of any one kind, or regression targets. A one-class model needs none.
+        sample_weight: Weight k counts as k copies of a row.
+        progress: Whether to show a bar. By default, on long work in a terminal or notebook.
+        devices: A list of JAX devices or a mesh. By default, all local devices.
+        memory: The bytes to use on each device. By default, what it can spare.
+        **keywords: Any of the following.
+
+    Keyword Args:
+        C (float): The price of the loss, 1 by default. `math.inf` asks for a hard margin.
+        reg (float): In place of C: the objective becomes mean loss + reg × penalty.
+        loss (str): "hinge" (the default), "squared_hinge", "epsilon_insensitive",
+            "squared_epsilon_insensitive" or "one_class".
+        penalty (str): "l2" (the default, ½‖w‖²), "l1" (‖w‖₁) or "elastic_net".
+        l1_ratio (float): The elastic net is l1_ratio ‖w‖₁ + (1 − l1_ratio) ½‖w‖². Default 0.5.
+        multiclass (str): "weston_watkins" (the default when linear), "ovo" (the default with a
+            kernel or `DualAscent`), "ovr" or "crammer_singer".
+        kernel (str | Callable): "linear" (the default), "rbf", "poly", "precomputed", or a JAX
+            function of two rows.
+        gamma (float | str): A number, "scale" (the default) or "auto", as in scikit-learn.
+        degree (int): The degree of "poly", 3 by default.
+        coef0 (float): The constant of "poly", 0 by default.
+        delta (float): The margin of Weston–Watkins and Crammer–Singer, 1 by default.
+        epsilon (float): The half-width of the regression tube, 0.1 by default.
+        nu (float): The most that the share of one-class outliers may be, 0.5 by default.
+        fit_intercept (bool): True by default.
+        class_weight (dict | str): A weight for each label, or "balanced".
+        tol (float): The relative duality gap to prove, 1e-4 by default.
+        max_iter (int): The most steps, as `history` counts them. By default there is no limit.
+        solver (str | Descent | DualAscent): "lagrangian", "coordinate" or "smo" runs that solver
+            alone. By default a plan chooses among them, with nothing to tune.
+
+    Raises:
+        ValueError: For bad input, classes that no hard margin separates, or steps that diverge.
+        MemoryError: Where the job cannot fit the budget.
+
+    Example:
+        >>> model = fit([[0.0], [1.0], [3.0], [4.0]], [0, 0, 1, 1], C=10)
+        >>> round(model.objective, 3), model.converged
+        (0.5, True)
+    """
+    settings = Settings().change(keywords)
+    placement = Placement.choose(devices, memory, X)
+    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts)
+    if "loss" not in keywords:
+        check_discrete(data.classes[data.y])
+    settings.check(len(data.classes))
+    check_effective(keywords, [settings], len(data.classes))
+    with Progress(1, progress) as bar:
+        trained = Trainer(data, placement, bar).train(Runs([settings], data.weight[None]))
+    if reason := failure(trained, 0):
+        raise ValueError(reason)
+    model = model_of(trained, 0, data)
+    if not model.converged:
+        warn_unproven(settings, model.gap)
+    return model

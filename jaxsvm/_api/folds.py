@@ -1,0 +1,102 @@
+"""Cross-validation folds."""
+
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._data.validation import Data
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A fold as row numbers. Of the rows in and out of training, it keeps the shorter list.
+
+    Attributes:
+        held_out: The rows to score.
+        listed: The training rows, with any repeats, or the others.
+        complement: Whether `listed` holds the others.
+    """
+
+    held_out: np.ndarray
+    listed: np.ndarray
+    complement: bool
+
+    @classmethod
+    def on_all_rows(cls, held_out: np.ndarray) -> "Fold":
+        return cls(held_out, np.empty(0, int), True)
+
+    def weight(self, sample_weight: np.ndarray) -> np.ndarray:
+        """Return the training weight of each row."""
+        counts = np.bincount(self.listed, minlength=len(sample_weight))
+        return (1 - counts if self.complement else counts) * sample_weight
+
+
+def make_folds(cv: Any, data: Data, groups: Any = None) -> list[Fold]:
+    """Return the folds. Only those that the user chose may lack a class in training.
+
+    Args:
+        cv: A number of folds, an object with scikit-learn's `split`, or (train, test) pairs.
+        data: The data.
+        groups: Passed on to `split`.
+    """
+    if groups is not None and not hasattr(cv, "split"):
+        raise ValueError("groups needs a splitter as cv, such as scikit-learn's GroupKFold")
+    if isinstance(cv, numbers.Integral):
+        cv = _dealt(int(cv), data)
+    elif hasattr(cv, "split") and not isinstance(cv, str):
+        cv = cv.split(data.X, data.classes[data.y] if len(data.classes) else data.y, groups)
+    rows = np.arange(len(data.y))
+    try:
+        folds = [
+            _fold(f"fold {number}", _rows(train, rows), _rows(test, rows), data)
+            for number, (train, test) in enumerate(cv)
+        ]
+    except (TypeError, IndexError) as error:
+        raise ValueError(
+            f"cv must be a number, a splitter or pairs of row numbers: {error}"
+        ) from None
+    if not folds:
+        raise ValueError("cv holds no folds")
+    return folds
+
+
+def _fold(name: str, train: np.ndarray, test: np.ndarray, data: Data) -> Fold:
+    counts = np.bincount(train, minlength=len(data.y))
+    weight, test = counts * data.weight, test[data.weight[test] > 0]
+    if not weight.any() or not len(test):
+        raise ValueError(f"{name} has no training rows or no held-out rows with weight")
+    if len(data.classes) and len(present := np.flatnonzero(np.bincount(data.y, weight))) < 2:
+        raise ValueError(
+            f"{name} trains only on class {data.classes[present[0]].item()!r}: "
+            "a classifier needs two"
+        )
+    if 2 * len(train) > len(counts) and counts.max() == 1:
+        return Fold(test, np.flatnonzero(counts == 0), complement=True)
+    return Fold(test, np.sort(train), complement=False)
+
+
+def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Deal the rows out like cards, class by class, after a shuffle that is always the same."""
+    rows = len(data.y)
+    if not 2 <= count <= np.count_nonzero(data.weight):
+        raise ValueError(
+            f"cv must be between 2 and the {np.count_nonzero(data.weight)} rows, not {count}"
+        )
+    if len(data.classes) and len(lone := data.classes[np.bincount(data.y, data.weight > 0) == 1]):
+        raise ValueError(
+            f"class {lone[0].item()!r} has one row, so a fold cannot train on it: "
+            "give each class two rows, or a splitter as cv"
+        )
+    strata = data.y if len(data.classes) else np.zeros(rows)
+    order = np.lexsort((np.random.default_rng(0).permutation(rows), strata, data.weight == 0))
+    fold = np.empty(rows, int)
+    fold[order] = np.arange(rows) % count
+    return ((fold != number, fold == number) for number in range(count))
+
+
+def _rows(chosen: Any, rows: np.ndarray) -> np.ndarray:
+    chosen = np.asarray(chosen)
+    return rows[chosen if chosen.size else []].ravel()

@@ -1,0 +1,227 @@
+"""A trained SVM."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxsvm._api.scoring import Outcome, Scoring, Source, is_several, scorers
+from jaxsvm._core import traced
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
+from jaxsvm._core.pytrees import pytree, static
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.prediction import Expansion, Predictor
+from jaxsvm._data.validation import Data, check_like, check_truth, check_weights
+from jaxsvm._runtime.isolation import isolated
+
+if TYPE_CHECKING:
+    from jaxsvm._train.trained import Trained
+
+
+@pytree
+class Model:
+    """An immutable pytree of NumPy arrays, as `fit` returns it.
+
+    With one score for each row the last axis of `weights`, `dual_coef` and `bias` is left out.
+    Otherwise it runs over the classes, or for one-vs-one over the pairs (0, 1), (0, 2), …,
+    (1, 2), …, where a positive score is a vote for the second class.
+
+    Attributes:
+        weights: Shape (features, outputs). None with a kernel.
+        bias: The intercepts, shape (outputs,).
+        support: The row numbers of the support vectors in the training data.
+        coefficients: `dual_coef` as it is stored. For one-vs-one, a support vector has one for each
+            rival of its class, shape (support vectors, classes − 1).
+        support_classes: For one-vs-one, the place of each support vector's class in `classes`.
+        support_vectors: Those rows, where a kernel needs them.
+        kernel: The kernel with its `kind`, `gamma`, `coef0` and `degree`, or None.
+        objective: The primal value, summed over the problems of one-vs-rest or one-vs-one.
+        gap: (primal − dual) / primal: at most this share of `objective` is above the optimum.
+        converged: Whether `gap` is within the tolerance.
+        history: The objective after each step of the solver.
+        loss: The name of the loss.
+        multiclass: How more than two classes are told apart, or None.
+        n_features: The width of the training data.
+        feature_names: Its column names, if it had any.
+        scaling: None, or (shift, factor): rows become (x − shift) × factor before anything else.
+        notes: Pairs of text that travel with the model.
+        plan: What ran: how the rows were represented, and the solvers with their precision.
+
+    Example:
+        >>> import jaxsvm
+        >>> model = jaxsvm.fit([[0.0], [1.0], [4.0]], ["low", "low", "high"], C=10)
+        >>> model.predict([[0.5], [3.5]]).tolist(), model.support.tolist()
+        (['low', 'high'], [1, 2])
+    """
+
+    weights: np.ndarray | None
+    bias: np.ndarray
+    support: np.ndarray
+    coefficients: np.ndarray
+    support_classes: np.ndarray | None
+    support_vectors: Matrix | None
+    kernel: Kernel | None
+    objective: float
+    gap: float
+    converged: bool
+    history: np.ndarray
+    loss: str = static()
+    multiclass: str | None = static()
+    labels: tuple[Any, ...] = static()
+    label_dtype: str = static()
+    n_features: int = static()
+    feature_names: tuple[str, ...] | None = static()
+    double: bool = static()
+    scaling: tuple[np.ndarray, np.ndarray] | None = None
+    notes: tuple[tuple[str, str], ...] = static(default=())
+    plan: str = static(default="")
+
+    def __post_init__(self) -> None:
+        for name in ("weights", "bias", "support", "coefficients", "support_vectors", "history"):
+            if isinstance(array := getattr(self, name), np.ndarray):
+                view = array.view()
+                view.flags.writeable = False
+                object.__setattr__(self, name, view)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The sorted labels. Empty for regression and one-class models."""
+        return np.array(self.labels, self.label_dtype)
+
+    @property
+    def dual_coef(self) -> np.ndarray:
+        """αᵢyᵢ on the support vectors, shape (support vectors, outputs)."""
+        if self.support_classes is None:
+            return self.coefficients
+        return by_pair(self.coefficients, self.support_classes)
+
+    def outputs(self, X: Any) -> Any:
+        """Return the raw scores, shape (rows, outputs): for one-vs-one, those of the pairs."""
+        if self._is_traced(X):
+            return self._traced_outputs(X).T
+        with isolated():
+            return _finite(self._predictor.outputs(self._checked(X))[0].T)
+
+    def decision_function(self, X: Any) -> Any:
+        """Return one score for each row, or with more than two classes one for each class."""
+        if self._is_traced(X):
+            return decide(self._traced_outputs(X), self.multiclass, len(self.labels))
+        with isolated():
+            return _finite(self._predictor.decisions(self._checked(X))[0])
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, regression targets, or for a one-class model +1 inside and −1 outside."""
+        return choose(self.decision_function(X), self.classes, self.loss == "one_class")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, scoring: Scoring = None) -> Any:
+        """Return the accuracy, R² for regression, or any `scoring` that `grid_search` takes.
+
+        Several scores come as a dict. One that these rows do not define is a `ValueError`.
+        """
+        one_class = self.loss == "one_class"
+        classes = scored_classes(self.classes, one_class)
+        scores, decisions = scorers(scoring, classes), self.decision_function(X)
+        y = check_truth(y, len(decisions), classes)
+        weight = check_weights(1 if sample_weight is None else sample_weight, len(y))
+        source = Source(lambda: self, X, np.arange(len(y)))
+        predicted = choose(decisions, classes, one_class)
+        outcome = Outcome(y, predicted, decisions, weight, classes, source)
+        values = {name: score(outcome) for name, score in scores.items()}
+        return values if is_several(scoring) else values.popitem()[1]
+
+    def __repr__(self) -> str:
+        if not isinstance(self.gap, float):
+            return f"Model(loss={self.loss!r}, gap={self.gap!r})"
+        kind = (
+            "linear"
+            if self.kernel is None
+            else getattr(self.kernel.kind, "__name__", self.kernel.kind)
+        )
+        parts = [f"{kind} {self.loss}", f"{self.n_features} features"]
+        if self.labels:
+            parts.append(
+                f"{len(self.labels)} classes" + f" ({self.multiclass})" * bool(self.multiclass)
+            )
+        parts += [f"{len(self.support)} support vectors", f"objective {self.objective:.6g}"]
+        parts += [f"gap {self.gap:.1e}", "converged" if self.converged else "not converged"]
+        return f"Model({', '.join(parts)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """The model in the form that predicts, made at the first prediction."""
+        bias, terms = np.reshape(self.bias, (1, -1)), self.weights
+        if self.kernel is None:
+            terms = np.reshape(np.asarray(terms), (self.n_features, -1)).T[None]
+        else:
+            vectors = self.support if self.support_vectors is None else self.support_vectors
+            own = np.asarray(self.coefficients)
+            own = (own.T if own.ndim == 2 else own[None])[None]
+            terms = Expansion(self.kernel, vectors, own, self.support_classes, self.double)  # type: ignore[assignment]
+        return Predictor(terms, np.asarray(bias), self.multiclass, len(self.labels))  # type: ignore[arg-type]
+
+    def _is_traced(self, X: Any) -> bool:
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias))
+
+    def _checked(self, X: Any) -> Matrix:
+        return self._scaled(check_like(X, self.n_features, self.feature_names))
+
+    def _scaled(self, X: Matrix) -> Matrix:
+        return X if self.scaling is None else rescale(X, *self.scaling)
+
+    def _traced_outputs(self, X: Any) -> jax.Array:
+        X, vectors = self._scaled(jax.numpy.asarray(X)), self.support_vectors
+        if self.kernel is not None and vectors is None:
+            X = X[:, self.support]
+        terms: Any = self.dual_coef if self.weights is None else self.weights
+        rows, vectors = traced.as_rows(X), None if vectors is None else traced.as_rows(vectors)
+        return traced.outputs(rows, self.kernel or Kernel("linear"), vectors, terms, self.bias)  # type: ignore[arg-type]
+
+
+def model_of(trained: "Trained", run: int, data: Data) -> Model:
+    """Return the model of one run."""
+    settings, linear, bias = trained.settings[run], trained.weights is not None, trained.bias[run]
+    support, gap = np.flatnonzero(trained.coefficients[run].any(axis=0)), trained.gap(run)
+    if trained.multiclass in ("weston_watkins", "crammer_singer") and not settings.optax:
+        bias = bias - bias.mean()  # only differences between the classes' scores matter
+    column = (..., 0) if len(bias) == 1 else (..., slice(None))
+    return Model(
+        weights=None if trained.weights is None else trained.weights[run].T[column].copy(),
+        bias=bias[column].copy(),
+        support=support,
+        coefficients=trained.coefficients[run][:, support].T[column],
+        support_classes=trained.y[run, support] if trained.multiclass == "ovo" else None,
+        support_vectors=None if linear or settings.kernel == "precomputed" else trained.X[support],
+        kernel=None if linear else trained.kernel,
+        objective=trained.objective(run),
+        gap=gap,
+        converged=bool(gap <= settings.tol),
+        history=trained.history(run),
+        loss=settings.loss,
+        multiclass=trained.multiclass,
+        labels=tuple(data.classes.tolist()),
+        label_dtype=data.classes.dtype.str,
+        n_features=data.X.shape[1],
+        feature_names=data.feature_names,
+        double=bool(trained.double[run].any()),
+        plan=trained.plan(),
+    )
+
+
+def _finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        row = np.argwhere(~np.isfinite(scores))[0, 0]
+        raise ValueError(f"the kernel or the weights overflow, or give NaN, on row {row} of X")
+    return scores
+
+
+def rescale(X: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
+    """Return (X − shift) × factor. Sparse rows stay sparse where nothing is shifted."""
+    if not scipy.sparse.issparse(X):
+        return (X - shift) * factor
+    return (X.toarray() - shift) * factor if shift.any() else scipy.sparse.csr_array(X * factor)

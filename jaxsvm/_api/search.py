@@ -1,0 +1,268 @@
+"""Train and score a whole grid of models."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsvm._api.checkpoints import Checkpoint
+from jaxsvm._api.diagnostics import failure, warn_unproven
+from jaxsvm._api.evaluation import GAP, SCORE, TRAIN_SCORE, Evaluation, Evaluator
+from jaxsvm._api.grids import Grid, column, expand
+from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.scoring import Scoring, is_several
+from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._data.validation import check_data, check_discrete
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.isolation import isolated
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._train.plan import search_batch
+from jaxsvm._train.settings import Settings, check_effective
+from jaxsvm._train.trainer import Runs, Trainer
+
+FIGURES = ("score", "score_std", "train_score", "gap", "converged")
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What `grid_search` found.
+
+    Attributes:
+        best_params: The grid point with the best score; the first, if several share it.
+        best_score: Its held-out score: the mean over the folds, or if a fold cannot define it, the
+            score of the pooled predictions.
+        best_model: Its model, trained on all rows.
+        results: Columns with one entry for each point, as `pandas.DataFrame` takes them: the
+            grid's keys, `score`, `score_std`, `train_score`, `gap` (the largest over the folds)
+            and `converged`, then each of several scores under its name. A point that gave no model
+            has NaN for its scores and gap.
+        fold_scores: The held-out scores, shape (points, folds); NaN where one is undefined.
+        best_index: The best point's place in `results`.
+        out_of_fold: The best point's held-out `decision_function` for each row, or for each row of
+            the validation set. It is the mean for a row that several folds hold out, and NaN for
+            one that none does or that has no weight.
+
+    Example:
+        >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
+        >>> search = grid_search(X, y, {"C": [0.001, 10]}, cv=3)
+        >>> search.best_index, search.fold_scores.shape, search.results["converged"].tolist()
+        (1, (2, 3), [True, True])
+    """
+
+    best_params: dict[str, Any]
+    best_score: float
+    best_model: Model
+    results: dict[str, np.ndarray]
+    fold_scores: np.ndarray
+    best_index: int
+    out_of_fold: np.ndarray
+
+    def table(self) -> str:
+        """Return the results as aligned text, with a star on the best row."""
+        names = list(self.results)
+        layouts = dict.fromkeys(names[names.index("score") :], ".4f") | {"gap": ".1e"}
+        columns = []
+        for name, values in self.results.items():
+            cells = [
+                format(v, layouts.get(name, ".4g")) if isinstance(v, float) else str(v)
+                for v in values.tolist()
+            ]
+            columns.append([cell.rjust(max(map(len, [name, *cells]))) for cell in [name, *cells]])
+        lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+        lines[self.best_index + 1] += "  *"
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        points = len(self.fold_scores)
+        return f"Search({points} points, best {self.best_params} with score {self.best_score:.4f})"
+
+
+@isolated()
+def grid_search(
+    X: Any,
+    y: Any,
+    grid: Grid,
+    *,
+    cv: Any = None,
+    validation: tuple[Any, Any] | None = None,
+    scoring: Scoring = None,
+    groups: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    sample_weight: Any = None,
+    progress: bool | None = None,
+    devices: Sequence[Any] | Mesh | None = None,
+    memory: float | None = None,
+    **keywords: Any,
+) -> Search:
+    """Train every point of a grid on every fold, under `vmap` over one shared X.
+
+    Args:
+        X: The data, as for `fit`.
+        y: The labels or targets. A one-class search takes ±1, which only the scores see.
+        grid: A list of values for each keyword of `fit` or of its solver, or several such grids.
+        cv: A number of shuffled, stratified folds (5 by default), a scikit-learn splitter, or
+            (train, test) pairs of row numbers.
+        validation: In place of `cv`: rows and labels (X, y) to score on.
+        scoring: One of scikit-learn's names, by default "accuracy" or for regression "r2"; a scorer
+            of (estimator, X, y); a metric of (y_true, y_predicted), which gets decision values if
+            it calls them `y_score` or `pred_decision`; or a list or dict of these, of which the
+            first decides. Higher is better. A score that takes `sample_weight` is given it. With
+            more than two classes, "f1" and "roc_auc" are means of each class against the rest.
+        groups: The group of each row, for a splitter that needs it.
+        checkpoint: A folder that records finished points, so that the same call resumes.
+        sample_weight: As for `fit`.
+        progress: As for `fit`.
+        devices: As for `fit`.
+        memory: As for `fit`.
+        **keywords: The keywords of `fit` that all points share.
+
+    Example:
+        >>> X, y = [[float(x)] for x in range(12)], [0] * 9 + [1] * 3
+        >>> grid_search(X, y, {"C": [0.001, 10]}, cv=3).best_params
+        {'C': 10.0}
+    """
+    points = expand(grid)
+    keys = list(dict.fromkeys(key for point in points for key in point))
+    if twice := [key for key in keys if key in keywords]:
+        raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
+    candidates = [Settings().change(keywords | point) for point in points]
+    if len({settings.task for settings in candidates}) > 1:
+        raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
+    placement, task = Placement.choose(devices, memory, X), candidates[0].task
+    data = check_data(X, y, sample_weight, task, placement.across_hosts)
+    if "loss" not in [*keys, *keywords]:
+        check_discrete(data.classes[data.y])
+    check_effective(keywords, candidates, len(data.classes), keys)
+    for settings in candidates:
+        settings.check(len(data.classes))
+    evaluator = Evaluator.prepare(
+        data, X, y, task, cv, validation, groups, scoring, placement.across_hosts
+    )
+    names = list(evaluator.scores) if is_several(scoring) else []
+    if taken := [name for name in names if name in (*keys, *FIGURES)]:
+        raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")
+    record = Checkpoint.open(checkpoint, data, candidates, evaluator.identity(), [names, scoring])
+    if record and placement.across_hosts:
+        record.agree()
+
+    with Progress(len(points) * len(evaluator.folds) + (validation is None), progress) as bar:
+        trainer = Trainer(data, placement, bar)
+        figures, best, reason = _sweep(trainer, candidates, evaluator, record, bar)
+        scores = evaluator.summary(figures)
+        if np.isnan(scores[:, 0]).all():
+            raise ValueError(f"no point of the grid gave a score: {reason}")
+        winner = int(np.nanargmax(scores[:, 0]))
+        if best is None or best.point != winner:  # as after a checkpoint
+            with bar.part(0):
+                (best,) = _evaluate(trainer, candidates, [winner], evaluator, bar)
+        if (model := best.model and best.model()) is None:
+            trained = trainer.train(Runs([candidates[winner]], data.weight[None]))
+            if why := failure(trained, 0):
+                raise ValueError(f"the best point, {points[winner]}, fails on all rows: {why}")
+            model = model_of(trained, 0, data)
+
+    by_fold = figures[:, :-1]
+    gaps, fold_scores = by_fold[..., GAP].max(axis=1), by_fold[..., SCORE]
+    converged = gaps <= [settings.tol for settings in candidates]
+    if not model.converged:
+        warn_unproven(candidates[winner], model.gap, "the best model")
+    elif short := np.sum(~converged & ~np.isnan(gaps)):
+        worst = int(np.nanargmax(gaps * ~converged))
+        which = f"{short} of {len(points)} points did not converge; the worst, {points[worst]},"
+        warn_unproven(candidates[worst], gaps[worst], which)
+    results = {key: column([point.get(key) for point in points]) for key in keys}
+    train_scores = by_fold[..., TRAIN_SCORE].mean(axis=1)
+    columns = scores[:, 0], fold_scores.std(axis=1), train_scores, gaps, converged, *scores.T
+    results |= zip([*FIGURES, *names], columns, strict=False)
+    return Search(
+        best_params=points[winner],
+        best_score=float(scores[winner, 0]),
+        best_model=model,
+        results=results,
+        fold_scores=fold_scores,
+        best_index=winner,
+        out_of_fold=evaluator.out_of_fold(best),
+    )
+
+
+def _sweep(
+    trainer: Trainer,
+    candidates: list[Settings],
+    evaluator: Evaluator,
+    record: Checkpoint | None,
+    progress: Progress,
+) -> tuple[np.ndarray, Evaluation | None, str]:
+    """Train and score every point on every fold.
+
+    Returns:
+        Each point's figures; the best evaluation that is at hand; and why a score was missing.
+    """
+    figures = np.array([evaluator.blank(point).figures for point in range(len(candidates))])
+    leaders: list[Evaluation] = []
+    reason = "the scores are NaN"
+    for chunk in _chunks(trainer, candidates, len(evaluator.folds), record is not None):
+        if record and (saved := record.load(chunk)) is not None:
+            figures[chunk] = saved
+            progress.add(len(chunk) * len(evaluator.folds))
+            continue
+        evaluations = _evaluate(trainer, candidates, chunk, evaluator, progress)
+        figures[chunk] = [one.figures for one in evaluations]
+        reason = next((one.reason for one in evaluations if one.reason), reason)
+        leaders = sorted(leaders + evaluations, key=lambda one: one.point)
+        scores = evaluator.summary(figures[[one.point for one in leaders]])[:, 0]
+        leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+        del evaluations  # their models would stay in memory through the next chunk
+        if record:
+            record.save(chunk, figures[chunk])
+    return figures, leaders[0] if leaders else None, reason
+
+
+def _evaluate(
+    trainer: Trainer,
+    candidates: list[Settings],
+    chunk: list[int],
+    evaluator: Evaluator,
+    progress: Progress,
+) -> list[Evaluation]:
+    """Train and score points of one structure, with weights only for the folds in hand."""
+    evaluations, count = [evaluator.blank(point) for point in chunk], len(evaluator.folds)
+    _, width = _batch_shape(trainer, candidates[chunk[0]], count)
+    for start in range(0, count, width):
+        folds = range(start, min(start + width, count))
+        cells = [(one, fold) for fold in folds for one in evaluations]
+        settings = [candidates[one.point] for one, _ in cells]
+        runs = Runs(settings, evaluator.weights(folds), [fold - start for _, fold in cells])
+        try:
+            evaluator.add(cells, trainer.train(runs))
+        except KernelError as error:
+            progress.add(len(cells))
+            for one in evaluations:
+                one.reason = str(error)
+    return evaluations
+
+
+def _chunks(
+    trainer: Trainer, candidates: list[Settings], folds: int, resumable: bool
+) -> Iterator[list[int]]:
+    """Yield the points in batches that share a program, and whose results fit in memory."""
+    alike: dict[Any, list[int]] = {}
+    for index, settings in enumerate(candidates):
+        alike.setdefault(trainer.structure(settings), []).append(index)
+    for indices in alike.values():
+        size, _ = _batch_shape(trainer, candidates[indices[0]], folds)
+        size = min(size, max(len(candidates) // 8, 1)) if resumable else size
+        for chunk in np.array_split(indices, math.ceil(len(indices) / size)):
+            yield chunk.tolist()
+
+
+def _batch_shape(trainer: Trainer, settings: Settings, folds: int) -> tuple[int, int]:
+    """Return how many points, and how many folds of each, train at once."""
+    (rows, width), classes = trainer.data.X.shape, len(trainer.data.classes)
+    strategy, linear = settings.strategy(classes), settings.kernel == "linear"
+    outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
+    values = 5 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
+    return search_batch(values, rows, folds, trainer.placement)

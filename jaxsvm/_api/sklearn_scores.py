@@ -1,0 +1,86 @@
+"""Run scikit-learn's scorers, which ask an estimator for predictions that already exist."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import _safe_indexing, indexable
+
+if TYPE_CHECKING:
+    from jaxsvm._api.scoring import Outcome
+
+Scorer = Callable[..., Any]
+
+
+def from_name(name: str, regression: bool) -> Scorer | None:
+    """Return the scorer with this name, if there is one for the task."""
+    if name not in metrics.get_scorer_names():
+        return None
+    scorer = metrics.get_scorer(name)
+    return scorer if scorer._score_func.__module__.endswith("_regression") == regression else None
+
+
+def from_metric(metric: Callable[..., Any], response: str) -> Scorer:
+    """Return a scorer, which turns decision values towards the metric's `pos_label`."""
+    return metrics.make_scorer(metric, response_method=response)
+
+
+def is_standard(scorer: Scorer) -> bool:
+    """Say whether `make_scorer` made it, so that it sees only predictions."""
+    return isinstance(scorer, type(metrics.make_scorer(metrics.accuracy_score)))
+
+
+def on_outcomes(scorer: Any) -> Callable[["Outcome"], float]:
+    """Return a scorer of (estimator, X, y) as a function of an outcome."""
+    standard = is_standard(scorer)
+
+    def score(o: "Outcome") -> float:
+        X = None if standard else _scored_rows(o)
+        estimator = (_Classifier if len(o.classes) else _Regressor)(o)
+        return scorer(estimator, X, o.y, **o.weight_for(scorer._score_func if standard else scorer))
+
+    return score
+
+
+def _scored_rows(outcome: "Outcome") -> Any:
+    """Return the scored rows of X, in the container that the user gave."""
+    source = outcome.source
+    assert source
+    return _safe_indexing(*indexable(source.X), source.rows)
+
+
+class _Fitted(BaseEstimator):
+    """A model as a fitted estimator. With None for X, it answers from the outcome."""
+
+    def __init__(self, outcome: "Outcome") -> None:
+        self.outcome = outcome
+
+    @cached_property
+    def model_(self) -> Any:
+        assert self.outcome.source
+        return self.outcome.source.model()
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.outcome.predicted if X is None else self.model_.predict(X)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.outcome.decisions if X is None else self.model_.decision_function(X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        raise ValueError(
+            "this score needs probabilities, and an SVM gives labels and decision values: "
+            "use a score of those, such as 'roc_auc' or 'average_precision'"
+        )
+
+
+class _Classifier(ClassifierMixin, _Fitted):
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.outcome.classes
+
+
+class _Regressor(RegressorMixin, _Fitted):
+    pass

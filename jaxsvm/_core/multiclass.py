@@ -1,0 +1,68 @@
+"""More than two classes: the order of their pairs, and from raw scores to decisions.
+
+The functions take NumPy and JAX arrays alike. Pairs run (0, 1), (0, 2), …, (1, 2), …, and a
+positive score is a vote for the second class.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+
+def pairs(classes: int) -> tuple[np.ndarray, ...]:
+    """Return the first and the second class of each pair."""
+    return np.triu_indices(classes, 1)
+
+
+@lru_cache(maxsize=4)
+def pairs_by_class(classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers of each class's pairs, and whether it is the second class in them.
+
+    Both have shape (classes, classes − 1), with the rivals in order.
+    """
+    numbers = np.zeros((classes, classes), int)
+    numbers[pairs(classes)] = np.arange(classes * (classes - 1) // 2)
+    rivals = ~np.eye(classes, dtype=bool)
+    second = np.tri(classes, k=-1, dtype=bool)
+    return (numbers + numbers.T)[rivals].reshape(classes, -1), second[rivals].reshape(classes, -1)
+
+
+def by_pair(coefficients: Any, own: Any) -> Any:
+    """Spread coefficients (vectors, classes − 1) of vectors of the classes `own` over all pairs."""
+    first, second = pairs(coefficients.shape[1] + 1)
+    as_first = (own[:, None] == first[None]) * coefficients[:, second - 1]
+    return as_first + (own[:, None] == second[None]) * coefficients[:, first]
+
+
+def decide(outputs: Any, multiclass: str | None, classes: int) -> Any:
+    """Turn raw scores (…, outputs, rows) into decisions of shape (…, rows) or (…, rows, classes).
+
+    One-vs-one gives each class its votes, plus less than a third of a vote for its total score.
+    """
+    if multiclass is None:
+        return outputs[..., 0, :]
+    if multiclass == "ovo":
+        numbers, second = pairs_by_class(classes)
+        scores = outputs[..., numbers, :]  # (…, classes, rivals, rows)
+        shape = (1,) * (outputs.ndim - 2) + second.shape + (1,)
+        votes = ((scores > 0) == second.reshape(shape)).sum(axis=-2, dtype=outputs.dtype)
+        signs = np.where(second, 1, -1).astype(outputs.dtype).reshape(shape)
+        confidence = (scores * signs).sum(axis=-2)
+        outputs = votes + confidence / (3 * (abs(confidence) + 1))
+    return outputs.swapaxes(-1, -2)
+
+
+def scored_classes(classes: np.ndarray, one_class: bool) -> np.ndarray:
+    """Return the labels that predictions can have."""
+    return np.array([-1, 1]) if one_class else classes
+
+
+def choose(decisions: Any, classes: np.ndarray, one_class: bool = False) -> Any:
+    """Turn decisions into labels, into targets where there are no classes, or into ±1."""
+    if one_class:
+        return 2 * (decisions >= 0) - 1
+    if not len(classes):
+        return decisions
+    winners = decisions.argmax(axis=1) if decisions.ndim == 2 else (decisions > 0) * 1
+    return decisions.__array_namespace__().asarray(classes)[winners]

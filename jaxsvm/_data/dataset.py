@@ -1,0 +1,212 @@
+"""The user's rows with their kernel and centre, from which operators on the devices are made."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCSR
+
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.operators import Dense
+from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._data.blocks import (
+    Matrix,
+    as_floats,
+    centre_full_columns,
+    gather,
+    in_parallel,
+    middle,
+    rounded_up,
+    row_blocks,
+    row_squares,
+    times,
+)
+from jaxsvm._data.tiles import Tiles
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.hosts import Spread
+
+T = TypeVar("T")
+
+SAMPLE = 512
+"""The rows from which a plan's figures are estimated."""
+FLOAT64 = np.dtype(np.float64)
+
+
+class Dataset:
+    """Rows as the solvers see them. Methods take row numbers, which may repeat as padding.
+
+    Args:
+        X: The user's matrix.
+        rows: The rows that will be trained on.
+        kernel: The kernel. Its numbers may be replaced later.
+        centred: Whether the model allows the rows to be shifted.
+
+    Attributes:
+        X: The matrix. If it is sparse, the offset is already subtracted.
+        offset: What is subtracted from each row.
+    """
+
+    def __init__(self, X: Matrix, rows: np.ndarray, kernel: Kernel, centred: bool) -> None:
+        self.X, self.rows, self.kernel, self.offset = X, rows, kernel, np.zeros(X.shape[1])
+        if centred and self.sparse:
+            self.X, self.offset = centre_full_columns(X)
+        elif centred:
+            self.offset = middle(X, rows)
+        self._kept: dict[str, tuple[Any, Any]] = {}
+
+    @property
+    def sparse(self) -> bool:
+        return scipy.sparse.issparse(self.X)
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """The squared length of every row of X."""
+        return row_squares(self.X, np.arange(self.X.shape[0]), self.offset)
+
+    @cached_property
+    def mean_square(self) -> float:
+        """An estimate of the rows' mean squared length."""
+        sample = self.X[self.rows[:: max(1, len(self.rows) // SAMPLE)]]
+        return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
+
+    def subset(self, rows: np.ndarray, number: int) -> "Dataset":
+        """Return the data set for some rows alone. `number` picks the kernel's numbers in a stack."""
+        other = copy.copy(self)
+        other.rows, other._kept = rows, {}
+        other.kernel = jax.tree.map(
+            lambda leaf: leaf[number] if np.ndim(leaf) else leaf, self.kernel
+        )
+        if self.kernel.kind == "linear" and self.offset.any() and not self.sparse:
+            other.offset = middle(self.X, rows)
+            vars(other).pop("squares", None)
+        return other
+
+    def on_host(self) -> "Dataset":
+        """Fetch rows that lie on devices or with other processes: in a kernel, any meets any other."""
+        if isinstance(self.X, jax.Array | Spread):
+            self.X = np.asarray(self.X[:])
+        return self
+
+    def keep(self, name: str, key: Any, make: Callable[[], T]) -> T:
+        """Return what `make` gives. The last under each name is kept until its key changes."""
+        if name not in self._kept or self._kept[name][0] != key:
+            self._kept.pop(name, None)  # it is freed before the next is made
+            self._kept[name] = key, make()
+        return self._kept[name][1]
+
+    def tiles(self, dtype: np.dtype) -> Tiles:
+        squares = self.squares if self.kernel.kind == "rbf" else np.zeros(0)
+        return Tiles.about(self.kernel, self.X, self.offset, squares, dtype)
+
+    def dense(self, rows: np.ndarray, width: int, dtype: np.dtype, placement: Placement) -> Dense:
+        """Return dense rows on the devices, with columns of zeros up to a width."""
+        X = self.X
+        if isinstance(X, Spread):
+            own = np.split(rows, jax.process_count())[jax.process_index()] - X.first
+            return Dense(placement.put_own(gather(X.local, own, self.offset, width, dtype)))
+        if isinstance(X, jax.Array) and X.sharding.device_set <= set(placement.devices):
+            X = X if np.array_equal(rows, np.arange(len(X))) else X[rows]
+            if self.offset.any() or X.dtype != dtype or width > X.shape[1]:
+                with jax.enable_x64(max(dtype.itemsize, X.dtype.itemsize) > 4):
+                    X = jnp.pad((X - self.offset).astype(dtype), ((0, 0), (0, width - X.shape[1])))
+            return Dense(placement.put(X, row_axis=0))
+        block = gather(X, rows.ravel(), self.offset, width, dtype)
+        return Dense(placement.put(block.reshape(*rows.shape, width), row_axis=0))
+
+    def compressed(self, rows: np.ndarray) -> Matrix:
+        """Return sparse rows on the host."""
+        whole = np.array_equal(rows, np.arange(self.X.shape[0]))
+        return self.X if whole else self.X[rows]
+
+    def offset_errors(self, width: int) -> np.ndarray:
+        """Return `Magnitudes.offset` for explicit rows, as `intercepts` undoes the centring."""
+        error = 2 * UNIT + len(self.offset) * float(np.finfo(np.longdouble).eps)
+        return error * np.abs(np.pad(self.offset, (0, width - len(self.offset))))
+
+    def intercepts(self, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        """Return intercepts in the user's coordinates. The features are the weights' last axis."""
+        shifted = np.flatnonzero(self.offset)
+        shift = weights[..., shifted].astype(np.longdouble) @ self.offset[shifted]
+        return (bias - shift).astype(np.float64)
+
+    def kernel_magnitudes(self, rows: np.ndarray) -> Magnitudes:
+        """Return the magnitudes of the kernel matrix of some rows, or of several sets of them."""
+        kernel = jax.tree.map(np.max, self.kernel)
+        if kernel.kind in ("linear", "rbf", "poly"):
+            squares = self.squares
+        else:
+            with jax.enable_x64(True):
+                squares = self.keep("diagonal", None, self._diagonal)
+        terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]
+        sizes: Any = kernel.magnitudes(squares, terms)
+        sizes = replace(sizes, rows=sizes.rows[rows], error=sizes.error[rows])
+        if kernel.kind != "linear":
+            return sizes
+        # The weights are a sum over the rows, which rounds too.
+        offset = np.linalg.norm(self.offset_errors(len(self.offset)))
+        return replace(sizes, error=sizes.error + rows.shape[-1] * UNIT, offset=offset)
+
+    def products(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Return coefficients (outputs, rows) times the kernel matrix of the rows, in float64."""
+        if self.kernel.kind == "linear":
+            return self.scores(rows, self.adjoint(rows, coefficients))
+        if not len(used := np.flatnonzero(coefficients.any(axis=0))):
+            return np.zeros(coefficients.shape)
+        tiles = self.tiles(FLOAT64)
+        basis = tiles.basis(self.X, rows[used], coefficients[:, used])
+        return tiles.product(basis, tiles.blocks(self.X, rows))
+
+    def scores(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return W Xᵀ for some rows, in float64."""
+        if self.sparse:
+            return times(self.compressed(rows), weights.T).T
+        return np.concatenate([weights @ block.T for _, block in self._blocks(rows)], axis=1)
+
+    def adjoint(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features)."""
+        if not self.sparse:
+            parts = (coefficients[:, part] @ block for part, block in self._blocks(rows))
+            return sum(parts, np.zeros((len(coefficients), self.X.shape[1])))
+        X = self.compressed(rows)
+        groups = [slice(start, start + 16) for start in range(0, len(coefficients), 16)]
+        return np.concatenate([*in_parallel(lambda group: coefficients[group] @ X, groups)])
+
+    def adjoints(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Return `adjoint` for several sets of rows, which has shape (sets, rows)."""
+        if self.sparse or len(rows) == 1:
+            return np.stack([self.adjoint(*both) for both in zip(rows, coefficients, strict=True)])
+        return coefficients @ (as_floats(self.X[rows.ravel()]) - self.offset).reshape(
+            *rows.shape, -1
+        )
+
+    def _blocks(self, rows: np.ndarray) -> Any:
+        for part in row_blocks(np.broadcast_to(0, (len(rows), self.X.shape[1]))):
+            yield part, as_floats(self.X[rows[part]]) - self.offset
+
+    def _diagonal(self) -> np.ndarray:
+        return self.tiles(FLOAT64).diagonal(self.X, np.arange(self.X.shape[0]))
+
+
+def to_bcsr(X: Matrix, dtype: np.dtype, run: int = 1) -> BCSR:
+    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries.
+
+    More zeros follow the last row, so that like numbers of entries share a program.
+    """
+    lengths = np.diff(X.indptr)
+    starts = np.r_[0, np.cumsum(lengths + -lengths % run)].astype(np.int32)
+    size = rounded_up(max(starts[-1], 32))
+    data, columns, stored = np.zeros(size, dtype), np.zeros(size, np.int32), np.zeros(size, bool)
+    counts = np.stack([lengths, -lengths % run], axis=1).ravel()
+    stored[: starts[-1]] = np.tile([True, False], len(lengths)).repeat(counts)
+    with np.errstate(over="ignore"):  # what overflows float32 is solved again in float64
+        data[stored], columns[stored] = X.data, X.indices
+    parts: Any = data, columns, starts
+    return BCSR.tree_unflatten(
+        {"shape": X.shape, "indices_sorted": False, "unique_indices": False}, parts
+    )

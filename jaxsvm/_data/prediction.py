@@ -1,0 +1,107 @@
+"""The scores of trained models on rows of the host, one model or many at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.multiclass import decide, pairs_by_class
+from jaxsvm._data.blocks import Matrix, times
+from jaxsvm._data.tiles import Basis, Tiles
+from jaxsvm._runtime.forks import check_not_forked
+
+BLOCK_SCORES = 2**22
+"""The most raw scores of pairs of classes that are held at once."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Kernel models on the same support vectors.
+
+    Attributes:
+        kernel: The kernel.
+        vectors: The support vectors, or for a precomputed kernel their row numbers.
+        coefficients: Shape (models, outputs, vectors). For one-vs-one, a vector has one for each
+            rival of its class in place of one for each pair.
+        classes: For one-vs-one, each vector's class number.
+        double: Whether the kernel is evaluated in float64.
+    """
+
+    kernel: Kernel
+    vectors: Matrix
+    coefficients: np.ndarray
+    classes: np.ndarray | None
+    double: bool
+
+    def products(self, X: Matrix) -> np.ndarray:
+        """Return the scores without intercepts, shape (models, outputs, rows)."""
+        models, own, _ = self.coefficients.shape
+        outputs = own if self.classes is None else own * (own + 1) // 2
+        result = np.zeros((models, outputs, X.shape[0]))
+        if not self.coefficients.size or not X.shape[0]:
+            return result
+        check_not_forked()
+        with jax.enable_x64(self.double):
+            tiles, groups = self._prepared
+            blocks = tiles.blocks(X, np.arange(X.shape[0]))
+            blocks = list(blocks) if len(groups) > 1 else blocks  # type: ignore[assignment]
+            for places, basis in groups:  # a vector's kernel values serve all pairs of its class
+                result[:, places] += tiles.product(basis, blocks).reshape(models, own, -1)
+        return result
+
+    @cached_property
+    def _prepared(self) -> tuple[Tiles, list[tuple[np.ndarray | slice, Basis]]]:
+        """The vectors on the device, in groups that each add to some of the outputs."""
+        given, (_, own, count) = self.kernel.kind == "precomputed", self.coefficients.shape
+        Z, rows = (np.empty((0, 1)), self.vectors) if given else (self.vectors, np.arange(count))
+        tiles = Tiles.of(
+            self.kernel.afresh(), Z, np.dtype(np.float64 if self.double else np.float32)
+        )
+        flat = self.coefficients.reshape(-1, count)
+        if self.classes is None:
+            return tiles, [(slice(None), tiles.basis(Z, rows, flat))]
+        members = [(k, self.classes == k) for k in np.unique(self.classes)]
+        numbers, _ = pairs_by_class(own + 1)
+        return tiles, [(numbers[k], tiles.basis(Z, rows[of], flat[:, of])) for k, of in members]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Models of one form.
+
+    Attributes:
+        terms: Weights of shape (models, outputs, features), or a kernel expansion.
+        bias: Shape (models, outputs).
+        multiclass: How the outputs tell more than two classes apart, or None.
+        classes: The number of classes.
+    """
+
+    terms: np.ndarray | Expansion
+    bias: np.ndarray
+    multiclass: str | None
+    classes: int
+
+    def outputs(self, X: Matrix) -> np.ndarray:
+        """Return the raw scores, shape (models, outputs, rows)."""
+        if isinstance(self.terms, Expansion):
+            scores = self.terms.products(X)
+        else:
+            flat = times(X, self.terms.reshape(-1, X.shape[1]).T)
+            scores = flat.T.reshape(*self.bias.shape, X.shape[0])
+        return np.add(scores, self.bias[..., None], out=scores)
+
+    def decisions(self, X: Matrix) -> np.ndarray:
+        """Return decision values, shape (models, rows) or (models, rows, classes)."""
+        if self.multiclass != "ovo":
+            return decide(self.outputs(X), self.multiclass, self.classes)
+        decisions = np.empty((len(self.bias), X.shape[0], self.classes))
+        for rows in self._blocks(X):
+            decisions[:, rows] = decide(self.outputs(X[rows]), self.multiclass, self.classes)
+        return decisions
+
+    def _blocks(self, X: Matrix) -> Iterator[slice]:
+        size = 2 ** int(np.log2(max(BLOCK_SCORES / self.bias.size, 1)))  # whole tiles
+        return (slice(start, start + size) for start in range(0, X.shape[0], size))

@@ -1,0 +1,228 @@
+"""Kernel values between rows on the host, computed in tiles that fit in a cache.
+
+Every tile has one of very few shapes, so any number of rows compiles almost nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from jaxsvm._core.kernels import FAR, Kernel
+from jaxsvm._core.pytrees import index
+from jaxsvm._data.blocks import Matrix, as_floats, gather, middle, padded_width, row_squares
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.programs import compiled
+
+TILE_BYTES = 2**26
+SHORT_BLOCK, CPU_BLOCK, ACCELERATOR_BLOCK = 64, 2048, 8192
+"""The rows in a block."""
+GRAM_WIDTHS = 8, 32, 128
+"""Narrow rows are padded to one of these widths, so that they share a program."""
+TILES_IN_A_BLOCK = 8
+"""A block of support vectors is read in so many tiles, so that little of it is padding."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows in the form that a kernel reads, of which the first `count` are not padding."""
+
+    rows: Any
+    count: int
+
+
+Basis = list[tuple[Block, Array]]
+"""Support vectors, each block with coefficients of shape (rows, outputs)."""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A kernel on the rows of host matrices.
+
+    Attributes:
+        kernel: The kernel. For "precomputed", a row holds its values against all training rows.
+        offset: What is subtracted from dense rows first, or None to keep sparse rows sparse.
+        dtype: The precision. Calls must come under the matching `jax.enable_x64`.
+        near: Whether no training row is `FAR` from the offset.
+    """
+
+    kernel: Kernel
+    offset: np.ndarray | None
+    dtype: np.dtype
+    near: bool
+
+    @classmethod
+    def about(
+        cls, kernel: Kernel, X: Matrix, centre: np.ndarray, squares: np.ndarray, dtype: np.dtype
+    ) -> Self:
+        """Return the tiles for training rows whose squared distances from a centre are given."""
+        near = kernel.kind != "rbf" or bool(np.max(kernel.gamma) * squares.max(initial=0) <= FAR)
+        if scipy.sparse.issparse(X) and not callable(kernel.kind):
+            return cls(kernel, None, dtype, near)
+        return cls(kernel, centre * near, dtype, near)  # differences need the rows as they are
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Matrix, dtype: np.dtype) -> Self:
+        """Return the tiles for all the rows of X."""
+        rows, centre = np.arange(X.shape[0]), np.zeros(X.shape[1])
+        if kernel.kind != "rbf":
+            return cls.about(kernel, X, centre, np.zeros(0), dtype)
+        centre = centre if scipy.sparse.issparse(X) else middle(X, rows)
+        return cls.about(kernel, X, centre, row_squares(X, rows, centre), dtype)
+
+    def gram(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
+        """Return the kernel matrix of some rows of X."""
+        if self.kernel.kind == "precomputed":
+            given = X[np.ix_(rows, rows)]
+            given = given.toarray() if scipy.sparse.issparse(given) else given
+            return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
+        if self.offset is not None and not callable(self.kernel.kind):
+            block = gather(X, rows, self.offset, X.shape[1], self.dtype)
+            sides = placement.put(block, row_axis=0), placement.put(block)
+            return _matrix(self._numbers, *sides, near=self.near)
+        matrix, blocks = np.empty((len(rows), len(rows)), self.dtype), list(self.blocks(X, rows))
+        starts = np.cumsum([0, *(block.count for block in blocks)])
+        for i, a in enumerate(blocks):
+            for j, b in list(enumerate(blocks))[0 if callable(self.kernel.kind) else i :]:
+                tile = np.asarray(self.values(a, b))[: a.count, : b.count]
+                matrix[starts[j] : starts[j + 1], starts[i] : starts[i + 1]] = tile.T
+                matrix[starts[i] : starts[i + 1], starts[j] : starts[j + 1]] = tile
+        return placement.put(matrix, row_axis=0)
+
+    def grams(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
+        """Return the kernel matrices of several sets of rows, which has shape (sets, rows).
+
+        The kernel's numbers may have an entry for each set.
+        """
+        numbers = jax.tree.map(lambda leaf: np.full(len(rows), leaf, self.dtype), self.kernel)
+        if self.offset is None or not self._on_device or callable(self.kernel.kind):
+            each = (replace(self, kernel=index(numbers, i)) for i in range(len(rows)))
+            return np.stack(
+                [one.gram(X, own, placement) for one, own in zip(each, rows, strict=True)]
+            )  # type: ignore[return-value]
+        width = padded_width(X.shape[1], GRAM_WIDTHS)  # zeros change no value of these kernels
+        block = gather(X, rows.ravel(), self.offset, width, self.dtype).reshape(*rows.shape, width)
+        return _matrices(numbers, placement.put(block), near=self.near)
+
+    def diagonal(self, X: Matrix, rows: np.ndarray) -> np.ndarray:
+        """Return k(x, x) for some rows, where the kernel is a function or a given matrix."""
+        if self.kernel.kind == "precomputed":
+            return as_floats(X.diagonal())[rows]
+        parts = [_diagonal(self.kernel, one.rows) for one in self.blocks(X, rows)]
+        return np.concatenate(jax.device_get(parts))[: len(rows)]
+
+    def blocks(self, X: Matrix, rows: np.ndarray, size: int | None = None) -> Iterator[Block]:
+        """Yield some rows of X in blocks of one size. The last is padded."""
+        size = size or self._size(X, len(rows))
+        for start in range(0, len(rows), size):
+            chosen = np.resize(rows[start : start + size], size)
+            if self.kernel.kind == "precomputed":
+                block = X[chosen]
+            elif self.offset is None:
+                block = scipy.sparse.csr_array(X[chosen], dtype=np.float64)
+            else:
+                block = gather(X, chosen, self.offset, X.shape[1], self.dtype)
+                block = jax.device_put(block, may_alias=True)
+            yield Block(block, min(size, len(rows) - start))
+
+    def basis(self, Z: Matrix, rows: np.ndarray, coefficients: np.ndarray) -> Basis:
+        """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
+        size = self._size(Z, len(rows))
+        if self.offset is None:  # there is no loop on the device to skip the padding
+            size = min(size, CPU_BLOCK // TILES_IN_A_BLOCK)
+        padded = np.zeros((-(-len(rows) // size), size, len(coefficients)), self.dtype)
+        padded.reshape(-1, len(coefficients))[: len(rows)] = coefficients.T
+        blocks: Iterable[Block] = self.blocks(Z, rows, size)
+        if self.kernel.kind == "precomputed":
+            blocks = [Block(part, size) for part in np.resize(rows, padded.shape[:2])]
+        return [(block, jax.device_put(part)) for block, part in zip(blocks, padded, strict=True)]
+
+    def product(self, basis: Basis, blocks: Iterable[Block]) -> np.ndarray:
+        """Return Σⱼ cⱼ k(zⱼ, x) in float64 for the rows x of blocks, shape (outputs, rows)."""
+        totals: list[tuple[Array, int]] = []
+        kernel, on_device = jax.device_put(self._numbers), self._on_device
+        for block in blocks:
+            total = np.zeros((block.rows.shape[0], basis[0][1].shape[1]), self.dtype)
+            for other, coefficients in basis:
+                if on_device:
+                    sides = block.rows, other.rows, coefficients, np.int32(other.count)
+                    total = _add_tiles(total, kernel, *sides, near=self.near)
+                else:
+                    total = _add_product(total, self.values(block, other), coefficients)
+            if len(totals) > 1:
+                totals[-2][0].block_until_ready()  # so that few blocks are alive at once
+            totals.append((total, block.count))
+        return np.concatenate([np.asarray(t)[:count].T for t, count in totals], 1, dtype=np.float64)
+
+    def values(self, a: Block, b: Block) -> Any:
+        """Return the kernel between two blocks. SciPy multiplies sparse rows."""
+        A, B = a.rows, b.rows
+        if self._on_device:
+            return _matrix(self._numbers, A, B, near=self.near)
+        if self.kernel.kind == "precomputed":
+            return as_floats(A[:, B]).astype(self.dtype)
+        parts = (A @ B.T).toarray(), A.power(2).sum(axis=1), B.power(2).sum(axis=1)
+        values = _from_products(self._numbers, *(part.astype(self.dtype) for part in parts))
+        if self.near:
+            return values
+        values, (far_a, far_b) = np.array(values), (self.kernel.gamma * s > FAR for s in parts[1:])
+        others = B[far_b]
+        for row in np.flatnonzero(far_a):
+            differences = others - A[np.full(others.shape[0], row)]
+            values[row, far_b] = np.exp(-self.kernel.gamma * differences.power(2).sum(axis=1))
+        return values
+
+    @property
+    def _on_device(self) -> bool:
+        return self.offset is not None and self.kernel.kind != "precomputed"
+
+    @property
+    def _numbers(self) -> Kernel:
+        return jax.tree.map(self.dtype.type, self.kernel)
+
+    def _size(self, X: Matrix, count: int) -> int:
+        """Return the rows in a block, for so many rows of X."""
+        longest = CPU_BLOCK
+        if self.offset is not None or self.kernel.kind == "precomputed":
+            longest = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
+            if callable(self.kernel.kind):  # a function may hold a whole row for each pair
+                longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
+            longest = 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
+        return min(longest, SHORT_BLOCK) if count <= longest // TILES_IN_A_BLOCK else longest
+
+
+_matrix, _from_products = compiled(Kernel.matrix), compiled(Kernel.from_products)
+
+
+@compiled
+def _matrices(kernels: Kernel, sets: Array, near: bool) -> Array:
+    return jax.vmap(lambda kernel, rows: kernel.matrix(rows, rows, near))(kernels, sets)
+
+
+@compiled
+def _diagonal(kernel: Kernel, rows: Array) -> Array:
+    return jax.vmap(lambda row: kernel.matrix(row[None], row[None])[0, 0])(rows)
+
+
+@compiled
+def _add_product(total: Array, values: Array, coefficients: Array) -> Array:
+    return total + jnp.matmul(values, coefficients, precision="highest")
+
+
+@compiled
+def _add_tiles(
+    total: Array, kernel: Kernel, X: Array, Z: Array, coefficients: Array, count: Array, near: bool
+) -> Array:
+    """Add the scores that the first `count` support vectors of a block give to the rows of X."""
+    size = max(len(Z) // TILES_IN_A_BLOCK, min(len(Z), SHORT_BLOCK))
+
+    def add(tile: Array, total: Array) -> Array:
+        rows, own = (lax.dynamic_slice_in_dim(one, tile * size, size) for one in (Z, coefficients))
+        return _add_product(total, kernel.matrix(X, rows, near), own)
+
+    return lax.fori_loop(0, -(-count // size), add, total)

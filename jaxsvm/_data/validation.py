@@ -1,0 +1,262 @@
+"""Checks on the user's data, and the encoding of labels and weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import jax
+import numpy as np
+import scipy.sparse
+from jax.experimental import sparse as jax_sparse
+
+from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
+from jaxsvm._runtime.hosts import exchange, join
+from jaxsvm._runtime.isolation import adopted
+
+MOST_CLASSES = 10_000
+FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked training data.
+
+    Attributes:
+        X: A NumPy or JAX array of any real type, or a canonical CSR matrix.
+        y: Class numbers or targets.
+        classes: The sorted labels; empty without classes.
+        weight: The sample weights.
+        feature_names: The columns of a data frame.
+        stack: How many data sets with these labels X holds, one after another.
+    """
+
+    X: Matrix
+    y: np.ndarray
+    classes: np.ndarray
+    weight: np.ndarray
+    feature_names: tuple[str, ...] | None
+    stack: int = 1
+
+    @cached_property
+    def variance(self) -> Any:
+        """The weighted variance of all entries of X, or an array of those of a stack's data sets."""
+        if self.stack > 1:
+            sets = as_floats(self.X).reshape(self.stack, len(self.y), -1)
+            means = np.average(sets.mean(axis=2), axis=1, weights=self.weight)[:, None, None]
+            return np.average(((sets - means) ** 2).mean(axis=2), axis=1, weights=self.weight)
+        X, share = self.X, self.weight / (self.weight.sum() * self.X.shape[1])
+        if scipy.sparse.issparse(X):
+            X = X.astype(np.float64)
+            return float(share @ X.power(2).sum(axis=1) - (share @ X.sum(axis=1)) ** 2)
+        blocks = row_blocks(X)
+        mean = sum(share[rows] @ as_floats(X[rows]).sum(axis=1) for rows in blocks)
+        return float(sum(share[r] @ ((as_floats(X[r]) - mean) ** 2).sum(axis=1) for r in blocks))
+
+    def weighted(self, class_weight: Any, sample_weight: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the sample weights times the weights of the class numbers y."""
+        if class_weight is None or not len(self.classes):
+            return sample_weight
+        if isinstance(class_weight, Mapping):
+            labels = self.classes.tolist()
+            unknown = [label for label in class_weight if label not in labels]
+            if unknown and any(label not in class_weight for label in labels):
+                raise ValueError(f"class_weight names {unknown}, but the classes are {labels}")
+            factors = check_weights([class_weight.get(c, 1) for c in labels], name="class_weight")
+        elif class_weight == "balanced":
+            totals = np.bincount(y, sample_weight, len(self.classes))
+            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+        else:
+            raise ValueError(f"class_weight must be a dict or 'balanced', not {class_weight!r}")
+        return check_weights(sample_weight * factors[y], name="class_weight × sample_weight")
+
+
+def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool = False) -> Data:
+    """Check everything that a fit is given, before anything is compiled."""
+    names, X = column_names(X), check_matrix(X)
+    rows = X.shape[0]
+    if 0 in X.shape:
+        raise ValueError(f"X is empty: its shape is {X.shape}")
+    if task == "one_class":
+        y = np.zeros(rows)
+    else:
+        y = check_targets(y, rows) if task == "regression" else check_labels(y, rows)
+    weight = np.ones(rows) if sample_weight is None else check_weights(sample_weight, rows)
+    if across_hosts:
+        X, y, weight = join(X), np.concatenate(exchange(y)), np.concatenate(exchange(weight))
+    classes, y = _encode(y) if task == "classification" else (np.empty(0), y)
+    return Data(X, y, classes, weight, names)
+
+
+def check_discrete(y: np.ndarray, spelling: str = "loss={!r}") -> None:
+    """Refuse labels that look like regression targets, for a caller who has named no loss."""
+    if y.dtype.kind not in "iuf":
+        return
+    counts = np.unique(y, return_counts=True)[1]
+    single = np.count_nonzero(counts == 1)
+    if len(counts) > FEW_CLASSES and 4 * single >= len(counts):
+        raise ValueError(
+            f"the labels look like amounts, not classes: {single} of their {len(counts)} values "
+            f"occur only once. For regression give {spelling.format('epsilon_insensitive')}, "
+            f"or to make each value a class {spelling.format('hinge')}"
+        )
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """Return the names of a data frame's columns, unless they only count them."""
+    names = tuple(getattr(X, "columns", ()))
+    return None if names == tuple(range(len(names))) else tuple(map(str, names))
+
+
+def check_matrix(X: Any, name: str = "X") -> Matrix:
+    """Return X as finite numbers in two dimensions, without changing or needlessly copying it."""
+    if isinstance(X, jax_sparse.JAXSparse):
+        X = _to_scipy(X)
+    if isinstance(X, jax.Array):
+        X = adopted(X)
+    elif not scipy.sparse.issparse(X):
+        X = _numbers(X, name)
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} must have shape (rows, features), not {X.shape}. "
+            "Reshape it with .reshape(len(X), -1), or with .reshape(1, -1) if it is one row"
+        )
+    if X.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers")
+    if scipy.sparse.issparse(X):
+        return _check_sparse(X, name)
+    if X.dtype.kind not in "biu":
+        numpy = X.__array_namespace__()
+        for rows in row_blocks(X) if isinstance(X, np.ndarray) else [slice(0, None)]:
+            if not numpy.isfinite(X[rows]).all():
+                row, column = np.argwhere(~np.isfinite(X[rows]))[0]
+                raise _not_finite(name, rows.start + row, column)
+    return X
+
+
+def check_like(X: Any, width: int, names: tuple[str, ...] | None, name: str = "X") -> Matrix:
+    """Check rows to be predicted against the width and the columns of the training data."""
+    given, X = column_names(X), check_matrix(X, name)
+    if X.shape[1] != width:
+        raise ValueError(f"{name} has {X.shape[1]} features, but the model has {width}")
+    counted = tuple(map(str, range(width)))
+    names = names or (counted if sorted(given or ()) == sorted(counted) else None)
+    if names and given and given != names:
+        place = next(i for i in range(width) if given[i] != names[i])
+        raise ValueError(
+            f"column {place} of {name} is {given[place]!r}, but it was {names[place]!r} in "
+            "training: pass the same columns in the same order"
+        )
+    return X
+
+
+def check_truth(y: Any, rows: int, classes: np.ndarray) -> np.ndarray:
+    """Check the labels or targets that predictions are scored against."""
+    if not rows:
+        raise ValueError("there are no rows to score: X is empty")
+    if not len(classes):
+        return check_targets(y, rows)
+    y = check_labels(y, rows)
+    if (y.dtype.kind == "U") != (classes.dtype.kind == "U"):
+        raise ValueError(
+            f"the true y holds labels like {y[:1].tolist()}, but the classes are {classes}"
+        )
+    return y
+
+
+def check_labels(y: Any, rows: int) -> np.ndarray:
+    """Return one label for each row, none of them missing."""
+    given, labels = y, _column(y, rows)
+    if labels.dtype.kind == "U" and not isinstance(given, np.ndarray):
+        labels = np.asarray(given, object).ravel()  # NumPy would spell a NaN among text "nan"
+    if labels.dtype.kind == "O":
+        for row, label in enumerate(labels):
+            spelt_missing = not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")
+            if label is None or spelt_missing:
+                raise ValueError(f"y has a missing label ({label}) in row {row}")
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise ValueError("y mixes text with other kinds of label; use one kind")
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        row = int(np.isfinite(labels).argmin())
+        raise ValueError(f"y has a missing label (NaN or inf) in row {row}")
+    return labels
+
+
+def check_targets(y: Any, rows: int) -> np.ndarray:
+    """Return one finite regression target for each row."""
+    return check_labels(_numbers(_column(y, rows), "y").astype(np.float64), rows)
+
+
+def check_weights(weights: Any, rows: int | None = None, name: str = "sample_weight") -> np.ndarray:
+    """Return weights that are finite, not negative, and not all zero."""
+    weights = _numbers(weights, name).astype(np.float64)
+    if rows is not None and weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if rows is not None and weights.shape != (rows,):
+        raise ValueError(f"{name} has shape {weights.shape}, but X has {rows} rows")
+    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise ValueError(f"{name} must be finite and not negative: {weights[bad[0]]} at {bad[0]}")
+    if not weights.any():
+        raise ValueError(f"{name} is all zero: at least one weight must be positive")
+    return weights
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        raise ValueError(f"{name} has masked entries: fill them in or drop their rows")
+    try:
+        array = np.asarray(values)
+        return array if array.dtype.kind in "biufc" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only, in rows of one length: {error}") from None
+
+
+def _column(y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError("y is missing: only loss='one_class' needs none")
+    column = np.asarray(y)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must hold one value for each of the {rows} rows of X: {column.shape}")
+    return column.ravel()
+
+
+def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"y holds only one class ({classes[0]}); a classifier needs at least two")
+    fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
+    if fractional or len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"y looks continuous, with {len(classes)} distinct values: classes are whole "
+            f"numbers or text, at most {MOST_CLASSES} of them. "
+            "For regression use loss='epsilon_insensitive'"
+        )
+    return classes, codes
+
+
+def _not_finite(name: str, row: SupportsIndex, column: SupportsIndex) -> ValueError:
+    return ValueError(f"{name} holds NaN or inf in row {row}, column {column}")
+
+
+def _to_scipy(X: Any) -> Matrix:
+    if isinstance(X, jax_sparse.COO):
+        return scipy.sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
+    if isinstance(X, jax_sparse.CSR | jax_sparse.CSC):
+        layout = scipy.sparse.csr_array if isinstance(X, jax_sparse.CSR) else scipy.sparse.csc_array
+        return layout((X.data, X.indices, X.indptr), shape=X.shape)
+    X = X.to_bcoo() if isinstance(X, jax_sparse.BCSR) else X
+    X = X.update_layout(n_batch=0, n_dense=0)
+    indices = np.asarray(X.indices)
+    stored = (indices < X.shape).all(axis=1)  # JAX pads with indices past the end
+    return scipy.sparse.coo_array((np.asarray(X.data)[stored], indices[stored].T), shape=X.shape)
+
+
+def _check_sparse(X: Any, name: str) -> Matrix:
+    X = scipy.sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    if len(bad := np.flatnonzero(~np.isfinite(X.data))):
+        raise _not_finite(name, np.searchsorted(X.indptr, bad[0], "right") - 1, X.indices[bad[0]])
+    return X

@@ -1,0 +1,182 @@
+"""Save a model as one safetensors file, and load it. `docs/files.md` describes the format."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxsvm._api.model import Model
+from jaxsvm._core.kernels import Kernel, KernelFunction
+from jaxsvm._core.multiclass import pairs, pairs_by_class
+from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
+from jaxsvm._train.settings import Settings
+
+FORMAT, VERSION = "jaxsvm model", 2
+
+_ARRAYS = "weights", "bias", "support", "support_classes", "support_vectors", "history"
+_NUMBERS = "objective", "gap", "converged"
+_FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
+_CSR = "data", "indices", "indptr"
+
+
+def save(model: Model, path: FilePath) -> None:
+    """Write a model to a file. If that fails or is killed, an older file stays whole.
+
+    A kernel function of your own is not stored, only its name: pass it to `load` again.
+
+    Example:
+        >>> import jaxsvm, tempfile
+        >>> model = jaxsvm.fit([[0.0], [1.0], [4.0]], ["low", "low", "high"], C=10)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jaxsvm.save(model, f"{folder}/model.safetensors")
+        ...     jaxsvm.load(f"{folder}/model.safetensors").predict([[3.5]]).tolist()
+        ['high']
+    """
+    if not isinstance(model, Model):
+        raise ValueError(
+            "save takes a Model, such as a search's best_model or an estimator's model_, "
+            f"not a {type(model).__name__}"
+        )
+    arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
+    arrays["dual_coef"] = model.coefficients
+    facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names", "plan")}
+    facts |= {"labels": _spelled(model.classes), "notes": model.notes, "kernel": None}
+    if scipy.sparse.issparse(vectors := model.support_vectors):
+        del arrays["support_vectors"]
+        arrays |= {f"support_vectors.{part}": getattr(vectors, part) for part in _CSR}
+    if model.scaling is not None:
+        arrays["shift"], arrays["factor"] = model.scaling
+    if (kernel := model.kernel) is not None:
+        arrays |= {"gamma": kernel.gamma, "coef0": kernel.coef0}
+        facts["kernel"] = {"kind": kernel.kind, "degree": kernel.degree}
+        if callable(kernel.kind):
+            name = getattr(kernel.kind, "__name__", type(kernel.kind).__name__)
+            facts["kernel"] |= {"kind": "function", "name": name}
+    stored = {name: array for name, array in arrays.items() if array is not None}
+    write_arrays(path, FORMAT, VERSION, stored, facts)
+
+
+def load(path: FilePath, *, kernel: KernelFunction | None = None) -> Model:
+    """Read a model that `save` wrote. No code in the file is run.
+
+    Args:
+        path: The file.
+        kernel: The kernel function, if the model was trained with one of your own.
+
+    Raises:
+        ValueError: If the file is cut short, damaged, of another kind or of a newer format.
+
+    Example:
+        >>> import jaxsvm, tempfile
+        >>> model = jaxsvm.fit([[0.0], [1.0], [4.0]], ["low", "low", "high"], C=10)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jaxsvm.save(model, f"{folder}/model.safetensors")
+        ...     jaxsvm.load(f"{folder}/model.safetensors").classes.tolist()
+        ['high', 'low']
+    """
+    arrays, facts = read_arrays(path, FORMAT, VERSION)
+    try:
+        model = _assemble(arrays, facts)
+        _check(model)
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a valid model: {cause}") from None
+    if model.kernel is None or model.kernel.kind != "function":
+        if kernel is not None:
+            raise ValueError(f"{path} needs no kernel function: leave out kernel=")
+        return model
+    if not callable(kernel):
+        raise ValueError(
+            f"{path} was trained with the kernel function {facts['kernel'].get('name')!r}, which "
+            "a file cannot hold: pass it as jaxsvm.load(path, kernel=...)"
+        )
+    return replace(model, kernel=replace(model.kernel, kind=kernel))
+
+
+def _spelled(classes: np.ndarray) -> list[Any]:
+    """Return the labels as JSON values that NumPy turns back into the same array."""
+    labels = (classes.astype(str) if classes.dtype.kind in "SM" else classes).tolist()
+    if odd := [label for label in labels if not isinstance(label, int | float | str)]:
+        raise ValueError(f"a file cannot hold the label {odd[0]!r}: train with numbers or text")
+    return labels
+
+
+def _assemble(arrays: Arrays, facts: dict[str, Any]) -> Model:
+    fields: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
+    fields |= {name: arrays[name].item() for name in _NUMBERS}
+    fields |= {name: facts[name] for name in _FACTS}
+    fields |= {"coefficients": arrays.get("dual_coef"), "plan": str(facts.get("plan", ""))}
+    if facts["multiclass"] == "ovo" and fields["support_classes"] is None:
+        fields |= _by_class(arrays["dual_coef"], len(facts["labels"]))
+    if "support_vectors.data" in arrays:
+        parts = tuple(arrays[f"support_vectors.{part}"] for part in _CSR)
+        vectors = scipy.sparse.csr_array(parts, (len(arrays["support"]), facts["n_features"]))
+        vectors.check_format()
+        fields["support_vectors"] = vectors
+    kernel, names = facts["kernel"], facts["feature_names"]
+    if kernel is not None:
+        numbers = arrays["gamma"].item(), arrays["coef0"].item()
+        kernel = Kernel(kernel["kind"], *numbers, kernel["degree"])
+    return Model(
+        **fields,
+        kernel=kernel,
+        labels=tuple(np.array(facts["labels"], facts["label_dtype"]).tolist()),
+        feature_names=None if names is None else tuple(names),
+        scaling=(arrays["shift"], arrays["factor"]) if "shift" in arrays else None,
+        notes=tuple((key, value) for key, value in facts["notes"]),
+    )
+
+
+def _by_class(dual_coef: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """Migrate format version 1, which gave each support vector a coefficient for every pair."""
+    first, second = pairs(classes)
+    if dual_coef.shape[1:] != first.shape:
+        raise ValueError(f"dual_coef has shape {dual_coef.shape}, but there are {len(first)} pairs")
+    pair = np.abs(dual_coef).argmax(axis=1)
+    rows = np.arange(len(pair))
+    own = np.where(dual_coef[rows, pair] > 0, second[pair], first[pair])
+    coefficients = dual_coef[rows[:, None], pairs_by_class(classes)[0][own]]
+    return {"coefficients": coefficients, "support_classes": own}
+
+
+def _check(model: Model) -> None:
+    """Refuse parts that do not fit together, which NumPy might otherwise broadcast."""
+    kernel, classes, width = model.kernel, len(model.labels), model.n_features
+    settings = Settings(loss=model.loss, multiclass=model.multiclass)
+    if kernel is not None and kernel.kind != "function":
+        replace(settings, kernel=kernel.kind, **{k: vars(kernel)[k] for k in ("gamma", "degree")})
+    labelled = classes >= 2 if settings.task == "classification" else classes == 0
+    if not labelled or (classes > 2) != (model.multiclass is not None):
+        raise ValueError(f"{classes} labels do not fit {model.loss}, multiclass {model.multiclass}")
+    if not np.array_equal(model.classes, np.unique(model.classes)):
+        raise ValueError("its labels are not sorted and distinct")
+    if model.feature_names is not None and len(model.feature_names) != width:
+        raise ValueError(f"it has {len(model.feature_names)} names for {width} features")
+
+    paired = model.multiclass == "ovo"
+    count = math.comb(classes, 2) if paired else classes
+    outputs, vectors = (count,) if classes > 2 else (), np.size(model.support)
+    stored = kernel is not None and kernel.kind != "precomputed"
+    expected = {
+        "bias": (model.bias, outputs),
+        "support": (model.support, (vectors,)),
+        "dual_coef": (model.coefficients, (vectors, *((classes - 1,) if paired else outputs))),
+        "support_classes": (model.support_classes, (vectors,) if paired else None),
+        "weights": (model.weights, (width, *outputs) if kernel is None else None),
+        "support_vectors": (model.support_vectors, (vectors, width) if stored else None),
+    }
+    for name, array in zip(("shift", "factor"), model.scaling or (), strict=False):
+        expected[name] = array, (width,)
+    for name, (array, shape) in expected.items():
+        if (found := getattr(array, "shape", None)) != shape:
+            raise ValueError(f"{name} has shape {found}, where the rest needs {shape}")
+        values = array.data if scipy.sparse.issparse(array) else array
+        if array is not None and not np.isfinite(values).all():
+            raise ValueError(f"{name} holds NaN or inf")
+    if paired and not np.isin(model.support_classes, np.arange(classes)).all():  # type: ignore[arg-type]
+        raise ValueError("support_classes holds something other than class numbers")
+    rows = width if kernel is not None and not stored else math.inf
+    if model.support.dtype.kind != "i" or not np.all((model.support >= 0) & (model.support < rows)):
+        raise ValueError("support holds something other than row numbers of the training data")

@@ -1,0 +1,1 @@
+"""Devices, compiled programs, threads, and every workaround for XLA."""

@@ -1,0 +1,236 @@
+"""Where arrays live and how much room they have. No solver knows about any of this.
+
+Several devices are used in one of two ways. Either each holds all the data and its share of the
+grid's cells, and they exchange nothing, or each holds a share of the rows and works on every cell.
+"""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial, update_wrapper
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxsvm._runtime import limits
+from jaxsvm._runtime.forks import check_not_forked
+from jaxsvm._runtime.hosts import exchange
+from jaxsvm._runtime.programs import compiled
+
+AXIS = "devices"
+MOST_THREADS = 16
+SLIGHT_BYTES = 2**17
+"""A call moves an array of this size to a CPU device quicker than `jax.device_put` does."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Devices, and how they are used.
+
+    Attributes:
+        memory: The bytes that each may use.
+        platform: What to plan for: "cpu", "gpu" or "tpu".
+        split_rows: Whether the devices split the rows, or else the cells.
+        named: Whether the user named them.
+        cores: The host's cores that may be used.
+    """
+
+    devices: tuple[Any, ...]
+    memory: float
+    platform: str
+    split_rows: bool = False
+    named: bool = False
+    cores: int = min(limits.cores(), MOST_THREADS)
+
+    @classmethod
+    def choose(
+        cls, devices: Sequence[Any] | Mesh | None, memory: float | None, X: Any
+    ) -> "Placement":
+        """Use the devices that the user names, else those that hold X, else all local ones."""
+        check_not_forked()
+        named, spread = devices is not None, jax.process_count() > 1
+        resident = isinstance(X, jax.Array) and X.committed
+        if isinstance(devices, Mesh):
+            devices = list(devices.devices.flat)
+        elif devices is None and resident:
+            devices = list(X.sharding.addressable_devices_indices_map(X.shape))
+        elif devices is None and spread:
+            devices = jax.devices()
+        elif devices is None:
+            default = jax.default_device.value
+            devices = (
+                [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
+            )
+        if (
+            not isinstance(devices, Sequence)
+            or not devices
+            or not all(isinstance(d, jax.Device) for d in devices)
+        ):
+            raise ValueError(f"devices must be a list of JAX devices or a mesh, not {devices!r}")
+        if isinstance(memory, np.ndarray | jax.Array) and memory.ndim == 0:
+            memory = memory.item()
+        if memory is not None and not (isinstance(memory, numbers.Real) and memory > 0):
+            raise ValueError(f"memory must be a positive number of bytes, not {memory!r}")
+        sharded = resident and not X.sharding.is_fully_replicated
+        placement = cls(
+            tuple(devices), float(memory or _capacity(devices)), devices[0].platform, sharded, named
+        )
+        if placement.across_hosts:  # all must reach the same decisions, and hold rows in order
+            ordered = tuple(sorted(devices, key=lambda device: device.process_index))
+            return replace(
+                placement, devices=ordered, memory=float(min(exchange(placement.memory)))
+            )
+        return placement
+
+    def __str__(self) -> str:
+        shared = "rows" if self.split_rows else "cells"
+        several = f" × {len(self.devices)}, which split the {shared}"
+        return self.platform + several * (len(self.devices) > 1)
+
+    @property
+    def across_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def local_device(self) -> Any:
+        return _local(self.devices)[0]
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.platform == "cpu"
+
+    def threads(self, bytes_each: float) -> int:
+        """Return how many threads may work side by side: on one CPU device, one for each core."""
+        return (
+            max(1, min(self.cores, int(self.memory / bytes_each)))
+            if self._plain and self.on_cpu
+            else 1
+        )
+
+    def for_thread(self, threads: int) -> "Placement":
+        """Return the share of one among so many threads."""
+        return replace(self, memory=self.memory / threads, cores=self.cores // threads)
+
+    @property
+    def row_shares(self) -> int:
+        return len(self.devices) if self.split_rows else 1
+
+    @property
+    def cell_shares(self) -> int:
+        return 1 if self.split_rows else len(self.devices)
+
+    def by_rows(self) -> "Placement":
+        """Split the rows over all the devices."""
+        return replace(self, split_rows=len(self.devices) > 1)
+
+    def by_cells(self, cells: int) -> "Placement":
+        """Split so many cells over the devices."""
+        used = self.devices if self.across_hosts else self.devices[:cells]
+        return replace(self, devices=used, split_rows=False)
+
+    def alone(self) -> "Placement":
+        """Keep to one device of this process."""
+        return replace(self, devices=(self.local_device,), split_rows=False)
+
+    def with_precision(self, double: bool) -> "Placement":
+        """Move to the host's CPU where float64 is wanted and the devices have none."""
+        if double and self.platform not in ("cpu", "gpu"):
+            everywhere = jax.devices("cpu") if self.across_hosts else []
+            hosts = {device.process_index: device for device in everywhere}
+            devices = tuple(hosts.values()) or (host_device(),)
+            return Placement(
+                devices, _capacity(devices), "cpu", self.split_rows and self.across_hosts
+            )
+        return self
+
+    def require(self, needed: float, what: str) -> None:
+        """Refuse a job that cannot fit."""
+        if needed > self.memory:
+            raise MemoryError(
+                f"{what} needs {needed / 1e6:,.1f} MB on each device, and the budget is "
+                f"{self.memory / 1e6:,.1f} MB. Raise memory=, add devices or use fewer rows"
+            )
+
+    def put(self, tree: Any, row_axis: int | None = None) -> Any:
+        """Place arrays that all cells share, split along `row_axis` if rows are split."""
+        if self._plain and all(_slight(leaf) for leaf in jax.tree.leaves(tree)):
+            return tree
+        split = self.split_rows and row_axis is not None
+        return self._put(tree, *([None] * (row_axis or 0) + [AXIS]) * split)
+
+    def put_cells(self, tree: Any) -> Any:
+        """Place arrays with one entry for each cell."""
+        return tree if self._plain else self._put(tree, *[AXIS] * (self.cell_shares > 1))
+
+    def put_own(self, rows: np.ndarray) -> jax.Array:
+        """Join each process's own rows, equally many, into one array."""
+        return jax.make_array_from_process_local_data(self._sharding(AXIS), rows)
+
+    def over_cells(self, function: Callable[..., Any], quick: bool) -> Callable[..., Any]:
+        """Compile `function(shared, cell)` for all cells; `quick` if the work is slight."""
+        return _over_cells(function, self._mesh if self.cell_shares > 1 else None, quick)
+
+    @property
+    def _plain(self) -> bool:
+        """Whether this is one CPU device, to which `jit` moves small arrays quickest by itself."""
+        return len(self.devices) == 1 and self.devices[0].platform == "cpu"
+
+    def _put(self, tree: Any, *axes: str | None) -> Any:
+        sharding = self._sharding(*axes)
+        if not self.across_hosts:
+            return jax.device_put(tree, sharding, may_alias=True)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(
+                np.shape(x), sharding, np.asarray(x).__getitem__
+            ),
+            tree,
+        )
+
+    @cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    def _sharding(self, *axes: str | None) -> Any:
+        if len(self.devices) == 1:
+            return self.devices[0]
+        return NamedSharding(self._mesh, PartitionSpec(*axes))
+
+
+@cache
+def _over_cells(function: Callable[..., Any], mesh: Mesh | None, quick: bool) -> Callable[..., Any]:
+    return compiled(update_wrapper(partial(_mapped, function, mesh), function), quick)
+
+
+def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells: Any) -> Any:
+    mapped = jax.vmap(function, in_axes=(None, 0))
+    if mesh is not None:  # each device runs its own loops, and never waits for another's cells
+        specs = PartitionSpec(), PartitionSpec(AXIS)
+        mapped = jax.shard_map(
+            mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+        )
+    return mapped(shared, cells)
+
+
+def host_device() -> Any:
+    """Return this process's CPU, or its first device where `JAX_PLATFORMS` leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
+
+
+def _slight(leaf: Any) -> bool:
+    return not isinstance(leaf, jax.Array) and np.asarray(leaf).nbytes <= SLIGHT_BYTES
+
+
+def _local(devices: Sequence[Any]) -> list[Any]:
+    return [device for device in devices if device.process_index == jax.process_index()]
+
+
+def _capacity(devices: Sequence[Any]) -> float:
+    """Return what each device can spare: most of an accelerator, or half of the host."""
+    if limit := (_local(devices)[0].memory_stats() or {}).get("bytes_limit"):
+        return 0.9 * limit
+    return limits.memory() / 2 / len(_local(devices))

@@ -1,0 +1,148 @@
+"""Compiled programs: the most recently used in memory, and the package's own also on disk.
+
+`jax.jit` keeps thousands for each function. A solver's takes some 10 MB and 200 memory maps, and
+Linux allows a process 65,530 maps: too few for some hundred fits of different shapes.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, wraps
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxsvm._runtime import store
+from jaxsvm._runtime.fingerprints import fingerprint
+from jaxsvm._runtime.isolation import tracing
+from jaxsvm._runtime.loops import check_marks
+
+KEPT = 192
+PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
+    # The older emitters take half the time to compile, where XLA still has them.
+    "cpu": {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False},
+    # Autotuning takes most of a GPU's compile time.
+    "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
+}
+"""The options for each platform. Any that XLA does not know are left out."""
+QUICK_OPTIONS = {"xla_backend_optimization_level": 0}
+
+_lock = threading.Lock()
+
+
+def compiled(function: Callable[..., Any], quick: bool = False) -> Callable[..., Any]:
+    """Like `jax.jit`, for a function whose keyword arguments are static.
+
+    `quick` shortens the compile of a program whose work is slight.
+    """
+
+    @wraps(function)
+    def call(*args: Any, **static: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+        with _lock:  # so that threads share one program, and JAX compiles it once
+            program = _program(function, structure, shapes, tuple(static.items()), quick)
+        return program(*leaves)
+
+    return call
+
+
+def _default_device() -> Any:
+    """Return the device on which JAX puts what is not placed."""
+    default = jax.default_device.value
+    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+class Program:
+    """A function of the leaves of arguments of some shapes. JAX frees its code along with it."""
+
+    def __init__(
+        self, function: Callable[..., Any], structure: Any, shapes: Any, static: Any, quick: bool
+    ) -> None:
+        self._description, self._quick = (function, structure, shapes, static), quick
+        self.jitted: Any = jax.jit(self._flat())
+        self._executables: dict[Any, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *leaves: Any) -> Any:
+        if _needs_jit():
+            return self.jitted(*leaves)
+        scope = jax.enable_x64.value, jax.default_device.value, jax.default_matmul_precision.value
+        signature = *scope, *map(_kind, leaves)
+        with self._lock:
+            if (executable := self._executables.get(signature)) is None:
+                executable = self._executables[signature] = self._executable(leaves)
+        return executable(*leaves)
+
+    def _flat(self) -> Callable[..., Any]:
+        """Return a new function, of which JAX remembers nothing."""
+        function, structure, _, static = self._description
+
+        def flat(*leaves: Any) -> Any:
+            return function(*structure.unflatten(leaves), **dict(static))
+
+        flat.__name__ = function.__name__
+        return flat
+
+    def _executable(self, leaves: Sequence[Any]) -> Callable[..., Any]:
+        """Load the code for arguments like these, or compile it."""
+        placed = {one for s in map(_sharding, leaves) if s for one in s.addressable_devices}
+        device = min(placed, key=lambda one: one.id, default=None) or _default_device()
+        options = PLATFORM_OPTIONS.get(device.platform, {})
+        options = options | (QUICK_OPTIONS if self._quick and device.platform == "cpu" else {})
+        alone = len(placed) <= 1 and jax.process_count() == 1
+        entry = self._entry(leaves, device, options) if alone else None
+        if entry is None:
+            jitted = jax.jit(self.jitted.__wrapped__, compiler_options=_known(options, device))
+            check_marks(jitted.lower(*leaves).compile())  # the call reuses this compile
+            return jitted
+        if entry not in self._executables:
+            self._executables[entry] = store.load(entry, device) or store.compile_into(
+                entry,
+                jax.jit(self._flat(), compiler_options=_known(options, device)).lower(*leaves),
+            )
+        return self._executables[entry]
+
+    def _entry(self, leaves: Sequence[Any], device: Any, options: dict[str, Any]) -> Path | None:
+        if not jax.config.values["jax_enable_compilation_cache"]:
+            return None
+        types = [(str(one.dtype), one.weak_type) for one in map(jax.typeof, leaves)]
+        shardings = [repr(_sharding(leaf)) for leaf in leaves]
+        key = fingerprint((self._description, types, shardings, options), device)
+        return store.entry(key) if key else None
+
+
+_program = lru_cache(KEPT)(Program)
+
+
+def _needs_jit() -> bool:
+    """Say whether the call is in a transformation, a mesh or a mode that only `jit` follows."""
+    config: Any = jax.config
+    debugging = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
+    return tracing() or debugging or not jax.sharding.get_abstract_mesh().empty
+
+
+def _kind(leaf: Any) -> Any:
+    """Return what, besides its shape, an executable assumes of an argument."""
+    if hasattr(leaf, "committed"):
+        return leaf.dtype, getattr(leaf, "weak_type", False), leaf.committed and leaf.sharding
+    return (leaf.dtype, False, False) if hasattr(leaf, "dtype") else type(leaf)
+
+
+def _sharding(leaf: Any) -> Any:
+    return leaf.sharding if getattr(leaf, "committed", False) else None
+
+
+def _known(options: dict[str, Any], device: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if _knows(device, name, value)}
+
+
+@cache
+def _knows(device: Any, option: str, value: Any) -> bool:
+    """Say whether XLA takes an option. It rejects one that it has retired."""
+    try:
+        with jax.default_device(device):
+            jax.jit(lambda x: x, compiler_options={option: value}).lower(0.0).compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

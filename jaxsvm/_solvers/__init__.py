@@ -1,0 +1,1 @@
+"""The solvers. Each is pure JAX, is written for one problem, and follows `base.Solver`."""

@@ -1,0 +1,1 @@
+"""The solvers that follow `jax.grad` with an Optax optimiser."""

@@ -1,0 +1,1 @@
+"""The augmented Lagrangian method, which solves every problem on every device."""

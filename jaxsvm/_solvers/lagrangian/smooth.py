@@ -1,0 +1,178 @@
+"""The smooth problem inside the augmented Lagrangian method, and L-BFGS on it.
+
+With multipliers anchored at α₀, a row's loss max_α α·r − qα²/2 becomes smooth when the maximum
+pays (α − α₀)²/(2σ) for leaving the anchor. The maximiser is project(z), with
+z = (α₀ + σr)/(1 + σq). The L1 penalty, max_μ μ·w over |μ| ≤ lasso, is smoothed in the same way.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm._core.problem import Problem
+from jaxsvm._core.projections import project_box
+from jaxsvm._core.pytrees import pytree
+from jaxsvm._solvers.lagrangian.preconditioners import Preconditioner
+from jaxsvm.losses import l2_penalty
+
+
+@pytree
+class Memory:
+    """The latest steps and the changes of gradient that they caused, newest first.
+
+    `optax.scale_by_lbfgs` starts from a multiple of the identity, and takes no preconditioner.
+    """
+
+    steps: Array
+    changes: Array
+
+    def add(self, step: Array, change: Array) -> "Memory":
+        return jax.tree.map(
+            lambda old, new: jnp.concatenate([new[None], old[:-1]]), self, Memory(step, change)
+        )
+
+    def solve(self, gradient: Array, precondition: Preconditioner) -> Array:
+        """Apply the inverse Hessian that the memory implies (Nocedal's two loops, 1980)."""
+        curvatures = jnp.sum(self.steps * self.changes, axis=(1, 2))
+        pairs = self.steps, self.changes, jnp.where(curvatures > 0, 1 / curvatures, 0)
+
+        def peel(rest: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
+            step, change, inverse = pair
+            share = inverse * jnp.sum(step * rest)
+            return rest - share * change, share
+
+        def restore(result: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
+            step, change, inverse, share = pair
+            return result + (share - inverse * jnp.sum(change * result)) * step, None
+
+        rest, shares = lax.scan(peel, gradient, pairs)
+        return lax.scan(restore, precondition(rest), (*pairs, shares), reverse=True)[0]
+
+
+@pytree
+class Smoothed:
+    """A problem smoothed about its anchors.
+
+    Attributes:
+        problem: The problem, on explicit rows.
+        anchor: α₀.
+        sigma: σ, shape (1, rows) or (1, 1).
+        residual: Fixed scores that are added to those of the parameters, or None.
+        lasso_anchor: The anchor of the L1 penalty's multipliers, or None.
+        lasso_gain: Their σ, one for each feature.
+    """
+
+    problem: Problem
+    anchor: Array
+    sigma: Array
+    residual: Array | None
+    lasso_anchor: Array | None
+    lasso_gain: Array
+
+    @property
+    def gain(self) -> Array:
+        """The slope of z in the violations."""
+        return self.sigma / (1 + self.sigma * self.problem.loss.softness)
+
+    def z(self, scores: Array) -> Array:
+        """Return z for the scores of some parameters."""
+        return self.gain * (self.anchor / self.sigma + self._violations(scores))
+
+    def objective(self, params: Array, z: Array) -> Array:
+        """Return the smoothed objective of parameters whose z is given.
+
+        A maximum has the slope of its best term, so the maximisers count as constants. The
+        gradient then needs no scores, and costs one product with X.
+        """
+        problem, weights, bias = self.problem, params[:, :-1], params[:, -1]
+        alpha = problem.loss.project(z)
+        losses = problem.change(alpha) * self._violations(problem.scores(weights, bias))
+        losses -= (problem.loss.softness * alpha**2 + (alpha - self.anchor) ** 2 / self.sigma) / 2
+        linear = problem.intercept * jnp.sum(problem.intercept_slope() * bias)
+        return self.penalty(weights) + problem.total(losses) + linear
+
+    def penalty(self, weights: Array) -> Array:
+        ridge = self.problem.penalty.ridge * l2_penalty(weights)
+        if self.lasso_anchor is None:
+            return ridge
+        mu = self.lasso_multipliers(lax.stop_gradient(weights))
+        return ridge + jnp.sum(mu * weights) - jnp.nansum(self.lasso_moves(mu))
+
+    def lasso_multipliers(self, weights: Array) -> Array:
+        lasso: Any = self.problem.penalty.lasso
+        return project_box(self.lasso_anchor + self.lasso_gain * weights, -lasso, lasso)
+
+    def lasso_moves(self, mu: Array) -> Array:
+        """Return what the L1 penalty's multipliers pay for leaving their anchor."""
+        return (mu - self.lasso_anchor) ** 2 / (2 * self.lasso_gain)
+
+    def penalty_gradient(self, weights: Array) -> Array:
+        """Return the gradient of `penalty`, in a form that can be differentiated again."""
+        ridge = self.problem.penalty.ridge * weights
+        return ridge if self.lasso_anchor is None else ridge + self.lasso_multipliers(weights)
+
+    def stiffness(self, weights: Array) -> Array:
+        """Return the diagonal Hessian of the smoothed penalty."""
+        return jax.jvp(self.penalty_gradient, (weights,), (jnp.ones_like(weights),))[1]
+
+    def _violations(self, scores: Array) -> Array:
+        return self.problem.violations(scores if self.residual is None else scores + self.residual)
+
+    def move(self, params: Array, z: Array, direction: Array, slope: Array) -> tuple[Array, Array]:
+        """Go to the minimum along a direction. z is linear in the step, so one product does."""
+        problem = self.problem
+        weights, along = params[:, :-1], direction[:, :-1]
+        scores = problem.scores(along, direction[:, -1])
+        change = jax.jvp(problem.violations, (scores,), (scores,))[1]
+
+        def slope_at(step: Array) -> Array:
+            # Only differences from step 0 are summed: the terms themselves cancel to rounding.
+            moved = problem.loss.project(z + step * self.gain * change) - problem.loss.project(z)
+            bent = self.penalty_gradient(weights + step * along) - self.penalty_gradient(weights)
+            return slope + problem.total(moved * change) + jnp.sum(bent * along)
+
+        step = _line_search(slope_at, slope)
+        return params + step * direction, z + step * self.gain * change
+
+    def minimise(
+        self, params: Array, z: Array, memory: Memory, precondition: Preconditioner, steps: int
+    ) -> tuple[Array, Array, Memory, Array]:
+        """Take steps of preconditioned L-BFGS. Return the parameters, z, memory and gradient."""
+
+        def step(_: Array, carry: tuple[Array, Array, Memory, Array]) -> Any:
+            params, z, memory, gradient = carry
+            direction = -memory.solve(gradient, precondition)
+            direction = jnp.where(jnp.isfinite(direction), direction, 0)
+            following, z = self.move(params, z, direction, jnp.sum(direction * gradient))
+            changed = gradient_at(following, z)
+            return following, z, memory.add(following - params, changed - gradient), changed
+
+        gradient_at = jax.grad(self.objective)
+        return lax.fori_loop(0, steps, step, (params, z, memory, gradient_at(params, z)))
+
+
+def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
+    """Find the root of a rising broken line, by Newton's method inside a bracket."""
+
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, low, low_slope, high, high_slope, count, _ = carry
+        value, curvature = jax.jvp(slope_at, (step,), (jnp.ones_like(step),))
+        short = value < 0
+        low, low_slope = jnp.where(short, step, low), jnp.where(short, value, low_slope)
+        high, high_slope = jnp.where(short, high, step), jnp.where(short, high_slope, value)
+        newton = step - value / curvature
+        secant = low - low_slope * (high - low) / (high_slope - low_slope)
+        between = jnp.where(low > 0, jnp.sqrt(low * high), jnp.minimum(secant, high / 8))
+        fallback = jnp.where(jnp.isinf(high), 8 * step, between)
+        inside = (low < newton) & (newton < high)
+        close = jnp.abs(value) <= -0.3 * slope
+        step = jnp.where(inside, newton, jnp.where(close, step, fallback))
+        return step, low, low_slope, high, high_slope, count + 1, close
+
+    zero = jnp.zeros_like(slope)
+    start: tuple[Array, ...] = zero + 1, zero, slope, zero + jnp.inf, zero, zero, ~(slope < 0)
+    step, low, *_, close = lax.while_loop(lambda c: ~c[-1] & (c[-2] < 30), refine, start)
+    return jnp.where(slope < 0, jnp.where(close, step, low), 0)

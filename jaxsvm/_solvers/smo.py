@@ -1,0 +1,200 @@
+"""Sequential minimal optimisation on a Gram matrix (Platt, 1998).
+
+Two multipliers move at a time, so that they stay balanced. The first has the steepest slope, and
+its partner promises the largest gain (Fan, Chen and Lin, 2005). The variables here are the signed,
+weighted multipliers: one rises as much as the other falls.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsvm._core.certificate import estimate
+from jaxsvm._core.intercept import middle
+from jaxsvm._core.problem import Problem, Solution
+from jaxsvm._core.projections import project_box
+from jaxsvm._core.pytrees import pytree, static
+from jaxsvm._runtime.loops import at, folded, put
+from jaxsvm._solvers.base import Cost, Shape
+from jaxsvm._solvers.certified import Certified, Incumbent, next_threshold
+
+OVERSHOOT = 1.5
+"""Any factor below 2 still raises the dual, and overshooting shortens its zigzag."""
+FIRST_THRESHOLD = 0.003
+"""The KKT violation at which the first step ends, as a share of the problem's scale."""
+MOVES = 3
+"""The most moves in a step, for each row."""
+
+
+@pytree
+class State:
+    """The dual point, its intercept and scores, and the KKT violation to get below."""
+
+    multipliers: Array
+    bias: Array
+    scores: Array
+    threshold: Array
+    incumbent: Incumbent
+
+
+@pytree
+class SMO(Certified):
+    """The solver. A step moves pairs until the KKT violation is below a threshold.
+
+    Attributes:
+        in_turn: Whether cells take turns, each at its own pace, or move together under `vmap`.
+    """
+
+    in_turn: bool = static(default=False)
+    name = "smo"
+    needs = "penalty='l2', an intercept, and one score for each row: two classes, 'ovr' or 'ovo'"
+
+    @property
+    def sequential(self) -> bool:
+        return self.in_turn
+
+    def supports(self, shape: Shape) -> bool:
+        single = shape.loss.shape[0] == 1
+        return shape.width is None and single and shape.intercept and not shape.lasso
+
+    def cost(self, shape: Shape) -> Cost:
+        variables = shape.loss.shape[1] * shape.rows
+        return Cost(operations=100 * variables * shape.rows, held=24 * variables)
+
+    @jax.default_matmul_precision("highest")
+    def init(self, problem: Problem, geometry: None, warm_start: Solution) -> State:
+        multipliers = _balanced(problem, problem.loss.project(warm_start.multipliers))
+        scores = _scores(problem, warm_start.bias, multipliers)
+        threshold = jnp.asarray(FIRST_THRESHOLD * problem.scale(), scores.dtype)
+        return State(multipliers, warm_start.bias, scores, threshold, Incumbent.first(problem))
+
+    @jax.default_matmul_precision("highest")
+    def step(
+        self, problem: Problem, geometry: None, state: State, clock: Array
+    ) -> tuple[State, Array]:
+        gram: Any = problem.operator
+        signs, values, lower, upper = _signed(problem, state.multipliers)
+        slopes = problem.violations(state.scores) - problem.loss.softness * state.multipliers
+        softness = jnp.where(problem.weight > 0, problem.loss.softness / problem.weight, 0)
+        softness, diagonal = (jnp.tile(one, len(slopes)) for one in (softness, gram.diagonal()))
+        # `vmap` steps every cell, so one that is done gets no moves.
+        moves = jnp.where(self.done(problem, state, clock), 0, jnp.int32(MOVES * len(problem.y)))
+        values, slopes, violation = (_move_in_turn if self.in_turn else _move_together)(
+            gram.matrix,
+            (diagonal + softness, softness if problem.loss.squared else None, lower, upper),
+            (values, signs * slopes.ravel()),
+            state.threshold,
+            moves,
+        )
+        multipliers = _unsigned(problem, values)
+        bias = state.bias + _intercept(slopes, values < upper, values > lower)
+        scores = _scores(problem, bias, multipliers)
+        found = estimate(problem, None, bias, multipliers, scores)
+        threshold = next_threshold(problem, state.threshold, violation, found.gap)
+        incumbent = self.update(problem, state.incumbent, found)
+        return State(multipliers, bias, scores, threshold, incumbent), incumbent.best.objective
+
+
+def _scores(problem: Problem, bias: Array, multipliers: Array) -> Array:
+    return problem.model_scores(None, bias, problem.coefficients(problem.change(multipliers)))
+
+
+def _intercept(slopes: Array, rises: Array, falls: Array) -> Array:
+    """Return the shift that leaves the free variables without slope, or else the others content."""
+    low, high = slopes.max(where=rises, initial=-jnp.inf), slopes.min(where=falls, initial=jnp.inf)
+    return jnp.where(
+        (rises & falls).any(), jnp.mean(slopes, where=rises & falls), middle(low, high)
+    )
+
+
+def _balanced(problem: Problem, multipliers: Array) -> Array:
+    """Remove any net pull on the intercept, by moving as few multipliers as it takes."""
+    _, values, lower, upper = _signed(problem, multipliers)
+    excess = problem.imbalance(multipliers * (problem.weight > 0)[None])[0]
+    room = jnp.minimum(jnp.where(excess > 0, values - lower, upper - values), jnp.abs(excess))
+    taken = jnp.clip(jnp.abs(excess) - (jnp.cumsum(room) - room), 0, room)
+    return _unsigned(problem, values - jnp.sign(excess) * taken)
+
+
+def _signed(problem: Problem, multipliers: Array) -> tuple[Array, ...]:
+    """Return the variables' signs, values, and lower and upper bounds."""
+    signs, weight = -problem.at_zero()[1], problem.weight[None]
+    bound = jnp.where(weight > 0, signs * weight * problem.loss.upper, 0)
+    parts = signs, signs * weight * multipliers, jnp.minimum(bound, 0), jnp.maximum(bound, 0)
+    return tuple(part.ravel() for part in parts)
+
+
+def _unsigned(problem: Problem, values: Array) -> Array:
+    sizes, weight = jnp.abs(values).reshape(-1, len(problem.y)), problem.weight[None]
+    full = sizes >= weight * problem.loss.upper
+    return jnp.where(weight > 0, jnp.where(full, problem.loss.upper, sizes / weight), 0)
+
+
+def _move(
+    matrix: Array,
+    constants: tuple[Array, Array | None, Array, Array],
+    start: tuple[Array, Array],
+    threshold: Array,
+    moves: Array,
+    assign: Any,
+) -> tuple[Array, Array, Array]:
+    """Move pairs until their slopes differ by less than the threshold, or the moves are spent.
+
+    Returns:
+        The variables, their slopes, and the last pair's difference in slope.
+    """
+    diagonal, softness, lower, upper = constants
+    rows, flat = jnp.int32(len(matrix)), jnp.finfo(matrix.dtype).eps
+
+    def row(index: Array) -> Array:
+        return jnp.tile(at(matrix, lax.rem(index, rows)), len(lower) // len(matrix))
+
+    def move(carry: Any) -> Any:
+        (values, slopes), (i, j), (raised, lowered, size, _), left = carry
+        values = assign(assign(values, raised, i), lowered, j)  # a pass late, and so in place
+        slopes -= size * (row(i) - row(j))
+        if softness is not None:
+            slopes = assign(slopes, at(slopes, i) - size * at(softness, i), i)
+            slopes = assign(slopes, at(slopes, j) + size * at(softness, j), j)
+
+        i = _argmax(slopes, values < upper)
+        lead, sums = at(slopes, i) - slopes, at(diagonal, i) + diagonal
+        curvature = project_box(sums - 2 * row(i), flat * sums + 1e-30, jnp.inf)
+        j = _argmax(lead * jnp.abs(lead) / curvature, values > lower)
+        rise, fall = at(upper, i) - at(values, i), at(values, j) - at(lower, j)
+        size = jnp.clip(OVERSHOOT * at(lead, j) / at(curvature, j), 0, jnp.minimum(rise, fall))
+        raised = jnp.where(size < rise, at(values, i) + size, at(upper, i))
+        lowered = jnp.where(size < fall, at(values, j) - size, at(lower, j))
+        pending = jnp.stack([raised, lowered, size, at(lead, j) * (size > 0)])
+        return (values, slopes), (i, j), pending, left - 1
+
+    first, zero = jnp.int32(0), jnp.zeros_like(threshold)
+    idle = start, (first, first), jnp.stack([start[0][0], start[0][0], zero, zero + jnp.inf]), moves
+    point, _, last, _ = lax.while_loop(lambda c: (c[2][3] > threshold) & (c[3] > 0), move, idle)
+    return *point, last[3]
+
+
+@jax.custom_batching.sequential_vmap
+def _move_in_turn(*arguments: Any) -> tuple[Array, Array, Array]:
+    return _move(*arguments, assign=put)  # type: ignore[misc]
+
+
+def _move_together(*arguments: Any) -> tuple[Array, Array, Array]:
+    def assign(vector: Array, value: Array, place: Array) -> Array:  # `vmap` makes `put` a scatter
+        return jnp.where(jnp.arange(len(vector), dtype=jnp.int32) == place, value, vector)
+
+    return _move(*arguments, assign=assign)  # type: ignore[misc]
+
+
+def _argmax(values: Array, allowed: Array) -> Array:
+    """Return the place of a nearly largest allowed value, as one maximum of integers.
+
+    Floats are ordered as their bits are, once negative ones are flipped. The place rides in the
+    lowest bits.
+    """
+    low = 2 ** (len(values) - 1).bit_length() - 1
+    bits = jnp.where(allowed, values.astype(jnp.float32), -jnp.inf).view(jnp.int32)
+    keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)) & ~low | jnp.arange(len(values), dtype=jnp.int32)
+    return folded(lax.max, keys).max() & low

@@ -1,0 +1,161 @@
+"""The rows, labels and weights that the cells of one plan share, on the host and on the devices."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxsvm._core.operators import Gram, Operator
+from jaxsvm._core.problem import Frozen
+from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._core.sparse import Compressed
+from jaxsvm._data.blocks import interleaved, rounded_up
+from jaxsvm._data.dataset import Dataset, to_bcsr
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.hosts import Spread, fetch
+from jaxsvm._runtime.programs import compiled
+from jaxsvm._runtime.threads import serial_lapack
+from jaxsvm._solvers.base import Solver
+from jaxsvm._solvers.cells import Shared
+from jaxsvm._solvers.coordinate.rows import RUN, RowByRow
+from jaxsvm._train.plan import Plan, Representation, Stage
+
+SERIAL_LAPACK = 1024
+"""LAPACK's own threads only slow down a factorisation of this size or less."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The tables that cells pick from, with a column for each row.
+
+    Attributes:
+        targets: Class numbers or centred targets, shape (vectors, rows).
+        weights: Shape (folds, rows).
+        level: The largest size of what was subtracted from targets.
+    """
+
+    targets: np.ndarray
+    weights: np.ndarray
+    level: float
+
+    def of(self, rows: np.ndarray, real: np.ndarray) -> "Labels":
+        """Return those of some rows. Padding, which is not `real`, gets no weight."""
+        if real.all() and np.array_equal(rows, np.arange(self.targets.shape[1])):
+            return self
+        return Labels(self.targets[:, rows], self.weights[:, rows] * real, self.level)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows laid out as a plan asks.
+
+    Attributes:
+        rows: Their numbers in the data set, with padding.
+        real: Which are not padding.
+        labels: Their labels and weights.
+        frozen: Where the rows are a working set, the state of the whole problem.
+    """
+
+    dataset: Dataset
+    plan: Plan
+    rows: np.ndarray
+    real: np.ndarray
+    labels: Labels
+    frozen: Frozen | None = None
+
+    @classmethod
+    def lay_out(cls, dataset: Dataset, plan: Plan, rows: np.ndarray, labels: Labels) -> "Batch":
+        """Order and pad some rows. `labels` has a column for every row of the data set."""
+        X, size = dataset.X, plan.shape.rows
+        if plan.shape.width is None and not plan.job.fixed:
+            rows = interleaved(rows)
+        shares, fillers = [rows], [rows]
+        if isinstance(X, Spread):  # a process pads with a row of its own, even one not in use
+            shares, fillers = X.shares(rows), list(X.starts[:-1, None])
+            unit = plan.placement.row_shares // len(shares)
+            size = -(-max(map(len, shares)) // unit) * unit
+            plan = replace(plan, shape=replace(plan.shape, rows=size * len(shares)))
+        padded = np.concatenate(
+            [
+                np.r_[own, np.resize(extra, size - len(own))]
+                for own, extra in zip(shares, fillers, strict=True)
+            ]
+        )
+        real = np.concatenate([np.arange(size) < len(own) for own in shares])
+        return cls(dataset, plan, padded, real, labels.of(padded, real))
+
+    @contextmanager
+    def scope(self, double: bool, factorised: int = 0) -> Iterator[Placement]:
+        """Enter a precision, on devices that have it."""
+        placement = self.plan.placement.with_precision(double)
+        with (
+            jax.enable_x64(double),
+            jax.default_device(placement.local_device),
+            serial_lapack() if factorised <= SERIAL_LAPACK else nullcontext(),
+        ):
+            yield placement
+
+    def shared(
+        self, operator: Operator, magnitudes: Magnitudes, dtype: np.dtype, placement: Placement
+    ) -> Shared:
+        """Put the labels beside an operator on the devices."""
+        magnitudes = replace(magnitudes, level=2 * UNIT * self.labels.level)
+        numbers = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (magnitudes, self.frozen))
+        tables = (one.astype(dtype) for one in (self.labels.targets, self.labels.weights))
+        targets, weights = (placement.put(table, row_axis=1) for table in tables)
+        magnitudes, frozen = placement.put(numbers)
+        population = None
+        if self.plan.job.fixed and not self.real.all():
+            population = placement.put(np.flatnonzero(self.real).astype(np.int32))
+        intercept = self.plan.job.intercept
+        return Shared(operator, magnitudes, targets, weights, intercept, frozen, population)
+
+    def operator(self, stage: Stage, placement: Placement) -> tuple[Operator, Magnitudes]:
+        """Return the rows in the form that a stage reads. The last form stays on the devices."""
+        make = partial(self._make, stage, placement)
+        return self.dataset.keep("operator", self._key(stage, placement), make)
+
+    def geometry(self, stage: Stage, placement: Placement) -> Any:
+        """Return what a stage's solver learns from the rows. The last is kept."""
+        if type(stage.solver).prepare is Solver.prepare:
+            return None
+        operator, _ = self.operator(stage, placement)
+        key = self._key(stage, placement), jax.tree.structure(stage.solver)
+        prepare = partial(_prepare, stage.solver, operator, intercept=self.plan.job.intercept)
+        return self.dataset.keep("geometry", key, prepare)
+
+    def _key(self, stage: Stage, placement: Placement) -> tuple[Any, ...]:
+        by_row = stage.solver.sequential and self.dataset.sparse
+        form = self.plan.representation, self.plan.shape.width, stage.double, by_row, placement
+        return *form, tuple(vars(self.dataset.kernel).values()), self.rows.tobytes()
+
+    def _make(self, stage: Stage, placement: Placement) -> tuple[Operator, Magnitudes]:
+        dataset, dtype, width = self.dataset, stage.dtype, self.plan.shape.width
+        if width is None:
+            gram = dataset.tiles(dtype).gram(dataset.X, self.rows, placement)
+            return Gram(gram), dataset.kernel_magnitudes(self.rows)
+        operator: Operator
+        if self.plan.representation is Representation.DENSE:
+            operator = dataset.dense(self.rows, width, dtype, placement)
+        elif stage.solver.sequential:
+            operator = placement.put(RowByRow(to_bcsr(dataset.compressed(self.rows), dtype, RUN)))
+        else:
+            X = dataset.compressed(self.rows)
+            both = to_bcsr(X, dtype), to_bcsr(scipy.sparse.csr_array(X.T), dtype)
+            operator = placement.put(Compressed(*both, rounded_up(np.diff(X.indptr).max() + 1)))
+        return operator, replace(fetch(_measure(operator)), offset=dataset.offset_errors(width))
+
+
+@compiled
+def _measure(operator: Operator) -> Magnitudes:
+    return Magnitudes.of(operator)
+
+
+@compiled
+def _prepare(solver: Solver, operator: Operator, *, intercept: bool) -> Any:
+    return solver.prepare(operator, intercept)

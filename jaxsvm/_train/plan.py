@@ -1,0 +1,550 @@
+"""The plan: how a job is represented, which solvers run in what order and precision, and how wide.
+
+It is a pure function of the job's shape and settings and of the devices. Every threshold that
+chooses between paths is here, and so is the one model of memory. None affects what is proven.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+
+from jaxsvm._core.loss import Loss
+from jaxsvm._data.blocks import padded_width, rounded_up
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._solvers.base import Cost, Shape, Solver
+from jaxsvm._solvers.coordinate.solver import CoordinateDescent
+from jaxsvm._solvers.lagrangian.solver import Lagrangian
+from jaxsvm._solvers.smo import SMO
+
+SOLVERS: dict[str, Solver] = {one.name: one for one in (Lagrangian(), CoordinateDescent(), SMO())}
+"""The solvers that a user can name."""
+
+# The representation.
+DENSIFIED_WIDTH, DENSIFIED_ENTRIES = 512, 2**20
+"""Sparse rows up to this width become dense if they are few, or if their zeros are few enough:"""
+DENSIFIED_LINEAR, DENSIFIED_KERNEL = 12, 32
+"""so many entries for each stored one. Dense products are that much quicker for each entry."""
+WIDE = 256
+"""Rows with more features than this, and than there are rows, are solved through inner products."""
+LINEAR_GRAM_ROWS = 4096
+"""Up to so many wide rows, those inner products are stored."""
+GRAM_BYTES = 24
+"""The bytes for an entry of a Gram matrix: itself in float64, and the products that make it."""
+WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6144, 20_000, 3
+"""On a CPU, working sets are quicker above so many rows. More cells repay a larger matrix."""
+WORKING_SET, FEWEST_WORKING_ROWS = 2048, 64
+CACHED_WIDTH, CACHE_BYTES = 200, 2e9
+"""From this width, a column of the kernel matrix is quicker read again than computed again."""
+SPLIT_BYTES = 2**20
+"""Below this size, splitting the rows of one model over devices only slows it down."""
+
+# Small problems, which one float64 program solves from cold.
+SMALL_ROWS = 2048
+SMALL_UNKNOWNS, SMALL_NEWTON_ROWS = 132, 512
+"""Up to so many unknowns, Newton's method on a sample of so many rows takes a millisecond a step."""
+LONE_ROWS, LONE_WIDTHS = (128, 512, 2048), (8, 32, 128)
+"""A lone small fit is padded to one of these few shapes, as a compile outweighs all its work."""
+TINY_ROWS, MANY_CELLS, TINY_STIFFNESS = 256, 64, 100
+"""Warm starts gain little on so few rows. Many such linear problems go to SMO, unless stiff."""
+LOCKSTEP_ROWS = 128
+"""On a CPU, SMO on more rows is quicker cell by cell than in lockstep."""
+SMALL_STEPS, SMALL_BATCH_ENTRIES = 100, 2**20
+"""The steps after which a small problem goes on in a pool, and the numbers that a batch holds."""
+
+# The solvers.
+SINGLE_TOL = 1e-6
+"""Float32 cannot reach a smaller gap."""
+SINGLE_MEAN_EXPONENT, SINGLE_LARGEST_EXPONENT = 4, 64
+"""Nor can it compute an RBF kernel where gamma‖x‖² is larger, on average or in any row."""
+LARGEST_FACTOR = 4200
+"""The most unknowns for which a matrix is factorised or diagonalised."""
+NEWTON_FIRST_UNKNOWNS, NEWTON_FIRST_OPERATIONS = 64, 3e7
+"""Newton's method beats the spectral preconditioner up to so many unknowns, or so cheap a step."""
+NEWTON_ENTRIES = 5e7
+"""The most numbers in the rows that Newton's method holds."""
+KERNEL_RANK, SPARSE_RANK, NEARLY_LINEAR = 256, 16, 3e-4
+"""The leading directions that are explicit. With a smaller residual, only Newton's method copes."""
+STIFFNESS, DEFLATED_STIFFNESS, SLOW_STIFFNESS = 300, 800, 2
+"""Coordinate descent's epochs grow with C‖x‖². Above this, the Lagrangian solver is quicker: on
+plain rows, on deflated ones, and where visits wait for memory or shrinking drops few."""
+DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
+"""Deflation pays from this width, and dense rows above that one are too long for one visit. More
+short rows than these do not stay in a cache."""
+DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
+"""On a matrix this small with so large a C, float64 at once costs less than a likely second stage."""
+DOUBLE_DESCENT_ENTRIES = 2**20
+"""On a CPU, float64 costs an Optax solver little on data this small."""
+BRIEF, PATIENT, LAST_RESORT = 12, 100, 600
+"""Steps without halving the gap: of solvers whose steps are long, of others, and of the last."""
+
+# The batch.
+CPU_CELL_BYTES, CPU_CELLS, MOST_CELLS = 6e8, 16, 128
+"""A CPU gains nothing from more bytes or cells in flight, and its products want at least so many."""
+ROUND_OPERATIONS, CONTENDED_OPERATIONS, ACCELERATION = 2e10, 2e8, 100
+"""A round lasts tenths of a second on a CPU, and far less while cells wait for a place."""
+COMPILE_OPERATIONS = 4e9
+"""The operations in a step that repay another compile."""
+SLIGHT_VALUES, SLIGHT_ENTRIES = 2**11, 2**12
+"""With so few multipliers and so little data, a program spends its time between kernels."""
+SPLIT_OPERATIONS = 5e4
+"""XLA keeps a smaller batch of factorisations on one thread."""
+FEWEST_ACCELERATOR_CELLS = 8
+"""A step of fewer cells takes an accelerator just as long."""
+SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
+"""The results of a search that are held at once on a CPU. So many folds always train together."""
+
+
+class Representation(StrEnum):
+    DENSE = "dense rows"
+    SPARSE = "sparse rows"
+    GRAM = "Gram matrix"
+    WORKING_SETS = "working sets"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a plan depends on, besides the devices.
+
+    Attributes:
+        loss: That of the cell with the largest C.
+        lasso: Whether the penalty has an L1 term.
+        intercept: Whether the model has one.
+        linear: Whether the kernel is linear.
+        solver: The solver that the user chose, if any.
+        rows: The rows of each subset.
+        features: Their width.
+        stored: For sparse rows, the mean number of entries in one.
+        cells: The cells on each subset.
+        subsets: How many subsets of the rows are solved, such as pairs of classes.
+        tol: The largest tolerance, or 0 where the user has asked for float64.
+        stiffness: The rows' mean squared length × their mean weight, over the size of violations.
+        exponents: For an RBF kernel, the mean and the largest gamma‖x‖².
+        spread: Whether the rows belong to several processes.
+        working_set: Whether the rows are a working set of a larger job.
+    """
+
+    loss: Loss
+    lasso: bool
+    intercept: bool
+    linear: bool
+    solver: Solver | None
+    rows: int
+    features: int
+    stored: float | None = None
+    cells: int = 1
+    subsets: int = 1
+    tol: float = 1e-4
+    stiffness: float = math.inf
+    exponents: tuple[float, float] = (0, 0)
+    spread: bool = False
+    working_set: bool = False
+
+    @property
+    def fixed(self) -> bool:
+        """Whether the solver takes a fixed number of steps."""
+        return self.solver is not None and self.solver.steps is not None
+
+    @property
+    def wide(self) -> bool:
+        """Whether explicit rows are better solved through their inner products."""
+        rows = self.rows if self.stored is None else self.rows / 4
+        return self.features > max(WIDE, rows) and not (self.lasso or self.fixed)
+
+    def shape(self, rows: int, width: int | None) -> Shape:
+        entries = rows * (rows if width is None else 4 * self.stored + 16 if self.stored else width)
+        return Shape(self.loss, self.lasso, self.intercept, rows, width, entries)
+
+    def allows(self, solver: Solver, shape: Shape) -> bool:
+        """Say whether a solver can solve the job, and the user named no other."""
+        return (self.solver is None or self.solver.name == solver.name) and solver.supports(shape)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One attempt at the cells that are still unproven. Those with a larger C wait for the next."""
+
+    solver: Solver
+    double: bool
+    largest_C: float = math.inf
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64 if self.double else np.float32)
+
+    def __str__(self) -> str:
+        return f"{self.solver} in float{64 if self.double else 32}"
+
+
+@dataclass(frozen=True)
+class Width:
+    """How a stage runs.
+
+    Attributes:
+        threads: The threads that share the cells out.
+        cells: The cells that each runs at once.
+        subsets: The subsets that each runs at once.
+        operations: Those in one step of one cell.
+        factorised: The size of the largest matrix that a step factorises.
+    """
+
+    threads: int
+    cells: int
+    subsets: int
+    operations: float
+    factorised: int
+
+    @property
+    def splits_factorisations(self) -> bool:
+        """Whether a step factorises a batch of matrices large enough for XLA to split."""
+        return (
+            self.cells * self.subsets > 1
+            and self.cells * self.subsets * self.factorised**3 > SPLIT_OPERATIONS
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a job is solved.
+
+    Attributes:
+        shape: That of one cell, after padding.
+        small: Whether one program solves each batch from cold. Otherwise cells run in a pool.
+    """
+
+    job: Job
+    placement: Placement
+    representation: Representation
+    shape: Shape
+    stages: tuple[Stage, ...]
+    small: bool = False
+
+    def __str__(self) -> str:
+        rows, columns = self.shape.rows, self.shape.width or self.shape.rows
+        stages = ", then ".join(map(str, self.stages))
+        return f"{self.representation} ({rows} × {columns}) on {self.placement}: {stages}"
+
+    def with_stages(self, stages: list[Stage]) -> "Plan":
+        return replace(self, stages=tuple(stages))
+
+    def bytes(self, stage: Stage) -> tuple[float, float]:
+        """Estimate a device's bytes for what the cells share, and for one cell."""
+        cost, size = stage.solver.cost(self.shape), (8 if stage.double else 4)
+        size /= self.placement.row_shares  # type: ignore[assignment]
+        return size * (self.shape.entries + cost.shared), size * cost.held
+
+    def width(self, stage: Stage, cells: int, paths: int) -> Width:
+        """Choose how so many cells run, which lie on so many paths of warm starts."""
+        placement, solver = self.placement.with_precision(stage.double), stage.solver
+        (shared, each), cost = self.bytes(stage), solver.cost(self.shape)
+        placement.require(shared + each, f"a fit on {self.job.rows:,} rows")
+        room = min(placement.memory - shared, CPU_CELL_BYTES if placement.on_cpu else math.inf)
+        room = max(1, int(room / each))
+        if self.small:
+            return self._small_width(cost, min(cells, room))
+        threads = min(placement.threads(each), room, cells) if solver.sequential else 1
+        room, share = room // threads, math.ceil(cells / threads / placement.cell_shares)
+        if solver.steps is not None:  # equal batches, of any size
+            width = math.ceil(share / math.ceil(share / room))
+        elif not placement.on_cpu:
+            width = min(room, rounded_up(share, 2))
+        elif solver.sequential:  # the width only shares the products with X, and calls to the host
+            wanted = max(paths // threads, 2**14 // self.shape.rows, 1)
+            width = 1 if self.job.stored else min(room, rounded_up(min(share, wanted), 2))
+        else:  # a cell that waits for a neighbour's solution saves more than width gains
+            wanted = max(CPU_CELLS * (2 if self.job.stored else 1), math.ceil(share / 3))
+            width = min(room, MOST_CELLS, rounded_up(min(share, wanted), 2))
+        return Width(threads, width * placement.cell_shares, 1, cost.operations, cost.factorised)
+
+    def _small_width(self, cost: Cost, cells: int) -> Width:
+        room = SMALL_BATCH_ENTRIES * (1 if self.placement.on_cpu else ACCELERATION)
+        room = min(room, int(self.placement.memory / GRAM_BYTES / self.placement.cores))
+        most = max(1, int(room / cost.held))
+        cells = rounded_up(math.ceil(cells / math.ceil(cells / most)), 4)
+        most = max(1, int(room / (self.shape.entries + cells * cost.held)))
+        subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
+        batches = math.ceil(self.job.subsets / subsets) * math.ceil(self.job.cells / cells)
+        threads = min(batches, self.placement.threads(GRAM_BYTES * self.shape.entries))
+        return Width(threads, cells, subsets, cost.operations, cost.factorised)
+
+    def slight(self, cells: int) -> bool:
+        """Say whether a program for so many cells does too little to repay optimising its code."""
+        values = self.shape.loss.shape[1] * self.shape.rows
+        return (
+            cells * values <= SLIGHT_VALUES
+            and self.shape.entries <= SLIGHT_ENTRIES
+            and not self.job.fixed
+        )
+
+    def round_steps(self, operations: float, contended: bool) -> int:
+        """Return how many steps of so many operations run before the host looks again."""
+        budget = CONTENDED_OPERATIONS if contended else ROUND_OPERATIONS
+        return max(1, int(budget * (1 if self.placement.on_cpu else ACCELERATION) / operations))
+
+    def narrowed(self, width: int, live: int, operations: float) -> int:
+        """Return the width to go on with, where only so many cells are left."""
+        if self.placement.cell_shares > 1:
+            return width
+        if self.placement.on_cpu:  # a narrower pool is another compile, so it must pay well
+            quarter = math.ceil(width / 4)
+            pays = live <= quarter and (width - quarter) * operations > COMPILE_OPERATIONS
+            return quarter if pays else width
+        return min(width, max(rounded_up(live, 1), FEWEST_ACCELERATOR_CELLS))
+
+    def proof_width(self, cells: int) -> int:
+        """Return how many cells are proven at once: enough to share each pass over the rows."""
+        (outputs, constraints), shape = self.shape.loss.shape, self.shape
+        values = constraints * shape.rows + outputs * (shape.width or 0)
+        wanted = max(2**17 / values, (shape.width or shape.rows) / 12 / outputs, 1)
+        room = min(self.placement.memory / 4, CPU_CELL_BYTES) / (100 * values)
+        share = math.ceil(cells / self.placement.cell_shares)
+        width = int(max(1, min(share, wanted if self.placement.on_cpu else room, room, 64)))
+        return rounded_up(width, 1) * self.placement.cell_shares
+
+    def working_rows(self, free: int) -> int:
+        """Return the size of a working set, where so many multipliers are free."""
+        most = min(_gram_rows(self.placement.memory), 8 * WORKING_SET, self.shape.rows)
+        wanted = max(WORKING_SET, rounded_up(int(free / 0.75), 1))
+        return min(max(FEWEST_WORKING_ROWS, most), wanted)
+
+    @property
+    def cache_bytes(self) -> float:
+        """The bytes in which working sets keep columns of the kernel matrix."""
+        return min(self.placement.memory / 4, CACHE_BYTES) * (self.job.features >= CACHED_WIDTH)
+
+
+def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
+    """Plan a job on one subset of the rows, whose cells run in a pool. `double` rules float32 out."""
+    gram = job.working_set or _on_gram(job)
+    rows = job.rows
+    if rows <= SMALL_ROWS and not job.fixed and not job.working_set:
+        rows = max(64, rounded_up(rows, 1 if rows <= TINY_ROWS else 4))
+    shape = job.shape(rows, None if gram else _padded_features(job, rows))
+    placement = _arranged(job, shape, placement)
+    shape = job.shape(-(-rows // placement.row_shares) * placement.row_shares, shape.width)
+    explicit = Representation.DENSE if job.stored is None else Representation.SPARSE
+    plan = Plan(job, placement, Representation.GRAM if gram else explicit, shape, ())
+
+    mean, largest = job.exponents
+    double |= mean > SINGLE_MEAN_EXPONENT or largest > SINGLE_LARGEST_EXPONENT
+    if job.solver is not None and job.fixed:
+        double |= job.tol == 0 or (placement.on_cpu and shape.entries <= DOUBLE_DESCENT_ENTRIES)
+        return replace(plan, stages=(Stage(job.solver, double),))
+    double |= job.tol < SINGLE_TOL
+    if gram and not job.working_set and rows > _whole_gram_rows(job, placement):
+        inner = make_plan(replace(job, rows=WORKING_SET, working_set=True), placement.alone())
+        stages = [
+            Stage(inner.stages[0].solver, one) for one in ([True] if double else [False, True])
+        ]
+        return Plan(job, placement.alone(), Representation.WORKING_SETS, shape, tuple(stages))
+    stages = [one for one in _stages(plan, double) if job.allows(one.solver, shape)]
+    fitting = [one for one in stages if sum(plan.bytes(one)) <= placement.memory]
+    if job.solver is not None and not stages:  # one that has no place of its own in the order
+        fitting = [Stage(job.solver, True)]
+    elif job.solver is None and not any(one.double for one in fitting):
+        fitting += _lagrangian_stages(job, shape, double=True, newton=False)
+    return replace(plan, stages=tuple(fitting or stages[:1]))
+
+
+def small_plan(job: Job, placement: Placement) -> Plan | None:
+    """Plan a job whose subsets are each solved by one float64 program, or return None."""
+    cells, crowded = job.cells * job.subsets, job.subsets > 1
+    shared_out = len(placement.devices) > 1 and (
+        placement.named or placement.split_rows or cells > 1
+    )
+    if job.fixed or job.rows > SMALL_ROWS or placement.across_hosts or placement.platform == "tpu":
+        return None
+    if shared_out and not crowded:
+        return None
+    tiny, lone = job.rows <= TINY_ROWS, not crowded and job.cells <= FEW_CELLS
+    rows = max(64, rounded_up(job.rows, 4 if crowded and not tiny else 1))
+    smo = SMO(BRIEF, in_turn=placement.on_cpu and (rows > LOCKSTEP_ROWS or cells <= FEW_CELLS))
+    many = tiny and cells > MANY_CELLS and job.stiffness * job.loss.C <= TINY_STIFFNESS
+    if (_on_gram(job) or many) and job.allows(smo, shape := job.shape(rows, None)):
+        representation, solver, apt = Representation.GRAM, smo, lone or tiny or crowded
+    elif not _on_gram(job) and job.stored is None:
+        rows = padded_width(rows, LONE_ROWS) if lone else rows
+        width = padded_width(job.features, LONE_WIDTHS) if lone else _padded_features(job, rows)
+        if (width + 1) * job.loss.shape[0] > SMALL_UNKNOWNS:
+            width = _padded_features(job, rows)
+        representation, shape = Representation.DENSE, job.shape(rows, width)
+        solver = Lagrangian(LAST_RESORT, newton_rows=min(rows, SMALL_NEWTON_ROWS))  # type: ignore[assignment]
+        apt = (width + 1) * job.loss.shape[0] <= SMALL_UNKNOWNS and (lone or tiny or crowded)
+    else:
+        return None
+    plan = Plan(job, placement.alone(), representation, shape, (Stage(solver, True),), small=True)
+    fits = 3 * sum(plan.bytes(plan.stages[0])) <= placement.memory
+    return plan if apt and fits and job.allows(solver, shape) else None
+
+
+def traced_solver(job: Job) -> tuple[Solver, bool]:
+    """Return the one solver that `solve` runs, and whether it is given the Gram matrix."""
+    gram = _on_gram(job)
+    if job.solver is not None and job.solver.name != Lagrangian.name:
+        return job.solver, gram
+    shape = job.shape(job.rows, None if gram else job.features)
+    solver = _lagrangian_stages(job, shape, double=True, newton=True)[0].solver
+    return replace(solver, patience=max(solver.patience, 2 * PATIENT), least_residual=None), gram  # type: ignore[attr-defined, type-var]
+
+
+def densified(rows: int, features: int, stored: int, linear: bool) -> bool:
+    """Say whether a sparse matrix with so many stored entries is better made dense."""
+    affordable = max((DENSIFIED_LINEAR if linear else DENSIFIED_KERNEL) * stored, DENSIFIED_ENTRIES)
+    narrow = features <= DENSIFIED_WIDTH and rows * features <= affordable
+    return narrow or rows * features <= 2 * stored
+
+
+def subset_threads(job: Job, placement: Placement) -> int:
+    """Return how many large subsets are solved side by side, with ample memory for each."""
+    gram = min(job.rows, WHOLE_GRAM_ROWS_IN_A_GRID) ** 2 * (not job.linear)
+    each = 1e9 + 16 * job.shape(job.rows, job.features).entries + GRAM_BYTES * gram
+    return min(job.subsets, placement.threads(each))
+
+
+def search_batch(run_values: int, rows: int, folds: int, placement: Placement) -> tuple[int, int]:
+    """Return how many points, and how many folds of each, train at once.
+
+    `run_values` is how many numbers make up the result of one point on one fold.
+    """
+    room = min(placement.memory / 4, SEARCH_BYTES * (1 if placement.on_cpu else 10))
+    weights = 4 * 8 * rows  # a fold's weights exist in four copies
+    most = max(int(min(room / (4 * run_values + weights), SEARCH_RUNS)), FEWEST_FOLDS)
+    together = math.ceil(folds / math.ceil(folds / most))
+    return max(int(min(room / (4 * run_values), SEARCH_RUNS) / together), 1), together
+
+
+def _on_gram(job: Job) -> bool:
+    if job.solver is not None and not job.solver.supports(job.shape(1, job.features)):
+        return True
+    stores = job.solver is None or job.solver.supports(job.shape(1, None))
+    return not job.linear or (
+        job.wide and job.rows <= LINEAR_GRAM_ROWS and stores and not job.spread
+    )
+
+
+def _padded_features(job: Job, rows: int) -> int:
+    """Pad dense rows to whole vector registers, and small data so that like widths share a program."""
+    width = job.features
+    if job.fixed or job.stored is not None:
+        return width
+    if rows * width <= 2**18:
+        width = max(4, rounded_up(width, 1 if width <= 16 else 4))
+    unit = 16 if width > 64 else 8 if width > 16 else 1
+    return -(-width // unit) * unit
+
+
+def _arranged(job: Job, shape: Shape, placement: Placement) -> Placement:
+    """Decide whether several devices split the rows or the cells. Sparse rows are never split."""
+    size = 4 * shape.entries
+    lone = job.cells == 1 and (placement.named or size > SPLIT_BYTES)
+    wanted = placement.split_rows or job.spread or lone or size > placement.memory / 2
+    divisible = shape.width is None or job.stored is None
+    return placement.by_rows() if wanted and divisible else placement.by_cells(job.cells)
+
+
+def _gram_rows(memory: float) -> int:
+    return int((memory / GRAM_BYTES) ** 0.5)
+
+
+def _whole_gram_rows(job: Job, placement: Placement) -> int:
+    """Return the most rows for which one Gram matrix fits, and beats working sets."""
+    rows = _gram_rows(placement.memory * placement.row_shares)
+    if placement.on_cpu:
+        rows = min(rows, WHOLE_GRAM_ROWS_IN_A_GRID if job.cells > FEW_CELLS else WHOLE_GRAM_ROWS)
+    return max(rows, FEWEST_WORKING_ROWS)
+
+
+def _stages(plan: Plan, double: bool) -> Iterator[Stage]:
+    """Yield the stages for a job, cheapest first. Some may be unable to solve it."""
+    job, shape, placement = plan.job, plan.shape, plan.placement
+    general = _lagrangian_stages(job, shape, double, newton=True)
+    named, on_cpu = job.solver is not None, placement.on_cpu and not placement.split_rows
+    if shape.width is None and (on_cpu or named):
+        smo = SMO(PATIENT if named else BRIEF, in_turn=on_cpu)
+        soon = not job.working_set and shape.rows <= DOUBLE_SMO_ROWS and job.loss.C > DOUBLE_SMO_C
+        yield from [Stage(smo, False)] * (
+            not (double or soon or (shape.rows <= TINY_ROWS and not job.working_set))
+        )
+        yield Stage(smo, True)
+    elif shape.width is not None:
+        deflated = job.stored is None and shape.width >= DEFLATED_WIDTH
+        descent = CoordinateDescent(PATIENT if named else BRIEF, deflated)
+        if named:
+            yield from (Stage(descent, one) for one in ([True] if double else [False, True]))
+        elif on_cpu and (largest_C := _coordinate_limit(job, shape, general[0], deflated)):
+            yield Stage(descent, double, largest_C)
+    yield from general
+
+
+def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> float:
+    """Return the largest C for which coordinate descent is tried before its rival, or 0."""
+    dense = job.stored is None
+    if dense and job.features > COORDINATE_WIDTH:
+        return 0
+    if job.wide:  # there the rival's cost grows faster with C
+        return math.inf
+    # No multiplier of a squared loss rests on an upper bound, so shrinking drops few.
+    if rival.double or (job.loss.squared and dense):
+        return 0
+    slow = job.loss.squared or (shape.rows > CACHED_ROWS and dense and not deflated)
+    limit = SLOW_STIFFNESS if slow else DEFLATED_STIFFNESS if deflated else STIFFNESS
+    return limit / (job.stiffness + 1e-300)
+
+
+def _lagrangian_stages(job: Job, shape: Shape, double: bool, newton: bool) -> list[Stage]:
+    if shape.width is None:
+        return _on_inner_products(shape, double, newton)
+    if job.wide:  # no Newton stage: its rank would make sparse rows dense
+        solver = Lagrangian(LAST_RESORT, SPARSE_RANK, rotate=True)
+        return [Stage(solver, False)] * (not double) + [Stage(solver, True)]
+    return _on_features(shape, shape.width, double, newton)
+
+
+def _on_features(shape: Shape, width: int, double: bool, newton: bool) -> list[Stage]:
+    """Return the Lagrangian solver's stages on explicit rows.
+
+    Newton's method is indifferent to scale and to C, but costs each cell a factorisation in each
+    step. So it comes first only where that is cheap, or where L1 leaves no axes to share.
+    """
+    rows, outputs = shape.rows, shape.loss.shape[0]
+    unknowns, rotate = (width + 1) * outputs, not shape.lasso and width <= LARGEST_FACTOR
+    if not newton or unknowns > LARGEST_FACTOR:
+        single = Stage(Lagrangian(3 * PATIENT, rotate=rotate), False)
+        return [single] * (not double) + [Stage(Lagrangian(3 * LAST_RESORT, rotate=rotate), True)]
+    held = min(rows, int(NEWTON_ENTRIES / (unknowns * outputs)), max(4096, 3 * unknowns))
+    last = Stage(Lagrangian(_newton_patience(unknowns), newton_rows=held), True)
+    if unknowns**2 * (rows + unknowns) <= NEWTON_FIRST_OPERATIONS and rows <= 2 * SMALL_ROWS:
+        return [last]
+    if unknowns <= NEWTON_FIRST_UNKNOWNS or (shape.lasso and unknowns <= min(rows, 1024)):
+        first = Lagrangian(3 * BRIEF, newton_rows=min(rows, max(1024, 3 * unknowns)))
+    else:
+        first = Lagrangian(max(2 * BRIEF, unknowns // 16), rotate=rotate)
+    return [Stage(first, double), last]
+
+
+def _on_inner_products(shape: Shape, double: bool, newton: bool) -> list[Stage]:
+    """Return the Lagrangian solver's stages on a Gram matrix: ever more of it is explicit."""
+    rows, outputs = shape.rows, shape.loss.shape[0]
+    rank = min(KERNEL_RANK, max(1, rows // 4 if rows <= TINY_ROWS else rows // 8))
+    if not newton:
+        return [Stage(Lagrangian(LAST_RESORT, rank, rotate=True), True)]
+    most = min(rows, LARGEST_FACTOR // 2 // outputs)
+    held = min(rows, 2 * most * outputs, int(NEWTON_ENTRIES / (most * outputs**2)))
+    last = Stage(Lagrangian(_newton_patience(most * outputs), most, held), True)
+    if rows * outputs <= LOCKSTEP_ROWS:
+        return [last]
+    if rows <= SMALL_NEWTON_ROWS or rank * outputs > 1024:
+        stages = [Stage(Lagrangian(min(PATIENT, rows // 8), rank, rotate=True), True), last]
+    else:
+        spectral = Lagrangian(PATIENT, rank, rotate=True, least_residual=NEARLY_LINEAR)
+        middle = Lagrangian(3 * PATIENT, min(rank, 128), SMALL_NEWTON_ROWS)
+        stages = [Stage(spectral, True), Stage(middle, True), last]
+    single = not double and rows > SMALL_NEWTON_ROWS
+    return [replace(stages[0], double=False)] * single + stages
+
+
+def _newton_patience(unknowns: int) -> int:
+    """Newton's method waits the longer, the cheaper its steps are."""
+    return LAST_RESORT if unknowns <= LAST_RESORT else PATIENT

@@ -1,0 +1,147 @@
+"""Run many cells on shared data under one `vmap`, in a pool of fixed width.
+
+Work goes in compiled rounds. Between them a finished cell hands its slot to a waiting one, which
+starts from the nearest solution so far. So memory does not grow with the grid, one program serves
+all of it, and Ctrl-C and the progress bar get their turn.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxsvm._core.problem import Solution
+from jaxsvm._core.pytrees import assign, cast, index, select
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.hosts import fetch
+from jaxsvm._runtime.programs import compiled
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._runtime.threads import one_at_a_time, side_by_side
+from jaxsvm._solvers.base import Solver, advance
+from jaxsvm._solvers.cells import Cell, Shared
+from jaxsvm._train.batch import Batch
+from jaxsvm._train.paths import Queue, deal, path_numbers
+from jaxsvm._train.plan import Plan, Stage, Width
+from jaxsvm._train.results import Results
+
+LONGEST_ROUND = 512
+
+Common = tuple[Solver, Shared, Any]
+"""What all cells have in common: the solver, the data and its geometry."""
+
+
+def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Progress) -> Results:
+    """Run cells through one stage, each from its earlier solution or from a neighbour's."""
+    plan, paths, solver = batch.plan, path_numbers(cells), stage.solver
+    width = plan.width(stage, len(paths), paths.max() + 1)
+    solved = Results.blank(len(paths), plan.shape, stage.dtype).solution
+    histories: list[list[np.ndarray]] = [[] for _ in paths]
+    with batch.scope(stage.double, width.factorised) as placement:
+        shared = batch.shared(*batch.operator(stage, placement), stage.dtype, placement)
+        common = None if cells.solver else solver, shared, batch.geometry(stage, placement)
+        pool = Pool(plan, width, placement, solver, common, cast(cells, stage.dtype), histories)
+
+        def serve(share: np.ndarray) -> None:
+            queue = Queue(cells, paths, share, earlier, solved, solver.sequential)
+            pool.run(queue, progress)
+
+        side_by_side(serve, deal(paths, width.threads), width.threads, progress)
+    return Results.of(solved, [np.concatenate(parts) for parts in histories], stage.double)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Slots for cells. Several threads may each run a queue through slots of their own."""
+
+    plan: Plan
+    width: Width
+    placement: Placement
+    solver: Solver
+    common: Any
+    cells: Any
+    histories: list[list[np.ndarray]]
+
+    def run(self, queue: Queue, progress: Progress) -> None:
+        """Solve all the cells of a queue."""
+        fixed, first = self.solver.steps, queue.first(self.width.cells)
+        slots, live = np.resize(first, self.width.cells), np.arange(self.width.cells) < len(first)
+        fresh, state, clock = np.ones_like(live), None, 0
+        while live.any():
+            started = state
+            if fresh.any():
+                cells = self._in_slots(slots, live)
+                warm = self._warm_starts(queue, slots, fresh & live & (fixed is None))
+                started = self._call(_init, (cells, warm))
+                state, clock = (started, 0) if fresh.all() or fixed else (state, clock)
+            contended = bool(queue.waiting) and fixed is None
+            steps = self.plan.round_steps(len(slots) * self.width.operations, contended)
+            numbers = np.int32(clock), np.int32(min(steps, LONGEST_ROUND))
+            arguments = cells, self.placement.put_cells(fresh), started, state
+            state, report = self._call(_advance, arguments, *self.placement.put(numbers))
+            history, counts, done, gaps = fetch(report)
+            clock += int(counts.max())
+            for slot in np.flatnonzero(live):
+                self.histories[slots[slot]].append(history[slot, : counts[slot]])
+            if fixed:
+                progress.add(counts[live].sum() / fixed)
+            else:
+                reached = live & done & (gaps <= self.cells.tol[slots])
+                progress.add(reached.sum(), np.max(gaps[live]))
+
+            fresh = np.zeros_like(live)
+            if len(ended := np.flatnonzero(live & done)):
+                found = fetch(self._call(_solution, (cells, state)))
+            for slot in ended:
+                following = queue.finish(slots[slot], index(found, slot))
+                live[slot] = fresh[slot] = following is not None
+                slots[slot] = slots[slot] if following is None else following
+            narrower = self.plan.narrowed(len(slots), live.sum(), self.width.operations)
+            if live.any() and not fixed and narrower < len(slots):
+                kept = np.argsort(~live, kind="stable")[:narrower]
+                slots, live, fresh = slots[kept], live[kept], fresh[kept]
+                cells, state = self._in_slots(slots, live), _take(state, kept.astype(np.int32))
+
+    def _in_slots(self, slots: np.ndarray, live: np.ndarray) -> Cell:
+        """Return the cells in the slots. Those that only fill one get no steps."""
+        cells = index(self.cells, slots)
+        max_iter = np.where(live, cells.max_iter, 0).astype(cells.tol.dtype)
+        return self.placement.put_cells(replace(cells, max_iter=max_iter))
+
+    def _warm_starts(self, queue: Queue, slots: np.ndarray, wanted: np.ndarray) -> Solution:
+        stacked = Results.blank(len(slots), self.plan.shape, self.cells.tol.dtype).solution
+        for slot in np.flatnonzero(wanted):
+            if (start := queue.warm_start(slots[slot])) is not None:
+                assign(stacked, slot, start)
+        return self.placement.put_cells(stacked)
+
+    def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:
+        program = self.placement.over_cells(function, self.plan.slight(self.width.cells))
+        return one_at_a_time(program, self.width.splits_factorisations)(
+            (*self.common, *numbers), cells
+        )
+
+
+def _init(common: Common, slot: tuple[Cell, Solution]) -> Any:
+    (solver, shared, geometry), (cell, warm_start) = common, slot
+    return (cell.solver or solver).init(cell.problem(shared), geometry, warm_start)
+
+
+def _advance(
+    common: tuple[Solver, Shared, Any, Array, Array], slot: tuple[Cell, Array, Any, Any]
+) -> Any:
+    (solver, shared, geometry, clock, steps), (cell, fresh, started, state) = common, slot
+    solver, problem = cell.solver or solver, cell.problem(shared)
+    state = state if solver.steps else select(fresh, started, state)
+    state, history, count = advance(solver, problem, geometry, state, clock, steps, LONGEST_ROUND)
+    return state, (history, count, solver.done(problem, state, clock + count), solver.gap(state))
+
+
+def _solution(common: Common, slot: tuple[Cell, Any]) -> Solution:
+    (solver, shared, geometry), (cell, state) = common, slot
+    return (cell.solver or solver).solution(cell.problem(shared), geometry, state)
+
+
+@compiled
+def _take(tree: Any, kept: Array) -> Any:
+    return index(tree, kept)

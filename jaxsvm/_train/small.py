@@ -1,0 +1,104 @@
+"""Small problems: one float64 program builds, solves and proves a whole batch of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsvm._core.operators import Gram
+from jaxsvm._core.problem import Solution
+from jaxsvm._core.pytrees import index
+from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._data.dataset import FLOAT64, Dataset
+from jaxsvm._runtime.hosts import fetch
+from jaxsvm._runtime.programs import compiled
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._runtime.threads import one_at_a_time, serial_lapack, side_by_side
+from jaxsvm._solvers.base import Solver
+from jaxsvm._solvers.cells import Cell, Shared, prove_cell, solve_cells
+from jaxsvm._train.batch import Labels
+from jaxsvm._train.plan import SMALL_STEPS, Plan
+from jaxsvm._train.results import Results
+
+Deliver = Callable[[np.ndarray, np.ndarray, Results], None]
+"""Takes the numbers of some subsets, those of some cells on each, and the results of them all."""
+
+
+def solve_small(
+    dataset: Dataset,
+    plan: Plan,
+    rows: np.ndarray,
+    real: np.ndarray,
+    labels: Labels,
+    cells: Any,
+    deliver: Deliver,
+    progress: Progress,
+) -> None:
+    """Solve cells of shape (subsets, cells) on padded subsets of shape (subsets, rows).
+
+    `labels` has a column for every row of the data set.
+    """
+    (stage,), placement, (subsets, count) = plan.stages, plan.placement, cells.tol.shape
+    width = plan.width(stage, count, count)
+    program = _solve_quickly if plan.slight(width.subsets * width.cells) else _solve_carefully
+    program = one_at_a_time(program, width.splits_factorisations)
+
+    def solve(corner: tuple[int, int]) -> None:
+        down, across = corner[0] + np.arange(width.subsets), corner[1] + np.arange(width.cells)
+        live = (down < subsets)[:, None] & (across < count)
+        down, across = np.minimum(down, subsets - 1), np.minimum(across, count - 1)
+        own = index(cells, np.ix_(down, across))
+        own = replace(own, max_iter=np.where(live, own.max_iter, 0.0))
+        shared = _shared(dataset, plan, down, rows[down], labels.of(rows[down], real[down]))
+        solution, history = fetch(program(stage.solver, *placement.put((shared, own))))
+        solution, history = index((solution, history), live)
+        longest = np.count_nonzero(~np.isnan(history).all(axis=0))
+        results = Results(solution, history[:, :longest], np.ones(len(history), bool))
+        deliver(down[live[:, 0]], across[live[0]], results)
+        progress.add(np.sum(solution.gap <= own.tol[live]))
+
+    corners = list(product(range(0, subsets, width.subsets), range(0, count, width.cells)))
+    with jax.enable_x64(True), jax.default_device(placement.local_device), serial_lapack():
+        side_by_side(solve, corners, width.threads, progress)
+
+
+def _shared(
+    dataset: Dataset, plan: Plan, subsets: np.ndarray, rows: np.ndarray, labels: Labels
+) -> Shared:
+    """Return the data of some subsets, each leaf with a first axis over them."""
+    if (width := plan.shape.width) is None:
+        tiles = dataset.tiles(FLOAT64)
+        kernel = jax.tree.map(lambda leaf: leaf[subsets] if np.ndim(leaf) else leaf, tiles.kernel)
+        operator: Any = Gram(replace(tiles, kernel=kernel).grams(dataset.X, rows, plan.placement))
+        sizes: Any = dataset.kernel_magnitudes(rows)
+    else:  # the program measures the rows
+        operator, offset = (
+            dataset.dense(rows, width, FLOAT64, plan.placement),
+            dataset.offset_errors(width),
+        )
+        sizes = Magnitudes(np.zeros(rows.shape), None, np.zeros(rows.shape), offset)  # type: ignore[arg-type]
+    alike = {"offset": sizes.offset, "level": 2 * UNIT * labels.level, "rounded_to": 0.0}
+    sizes = replace(sizes, **{k: np.full((len(rows), *np.shape(v)), v) for k, v in alike.items()})
+    targets, weights = (table.swapaxes(0, 1) for table in (labels.targets, labels.weights))
+    return Shared(operator, sizes, targets, weights, plan.job.intercept)  # type: ignore[arg-type]
+
+
+def _solve(solver: Solver, shared: Shared, cells: Cell) -> tuple[Solution, Array]:
+    def solve(shared: Shared, cells: Cell) -> tuple[Solution, Array]:
+        if shared.operator.width is not None:
+            sizes = shared.magnitudes
+            sizes = replace(Magnitudes.of(shared.operator), offset=sizes.offset, level=sizes.level)
+            shared = replace(shared, magnitudes=sizes)
+        found, history = solve_cells(solver, shared, cells, SMALL_STEPS, SMALL_STEPS)
+        return jax.vmap(prove_cell, (None, 0, 0))(shared, cells, found), history
+
+    if len(shared.targets) > 1:
+        return jax.vmap(solve)(shared, cells)
+    return index(solve(*index((shared, cells), 0)), None)  # a batch of one would slow its products
+
+
+_solve_quickly, _solve_carefully = compiled(_solve, quick=True), compiled(_solve)

@@ -1,0 +1,194 @@
+"""Trained models, gathered from the results of their cells into the user's coordinates."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.multiclass import decide, pairs
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.prediction import Expansion, Predictor
+from jaxsvm._train.plan import Plan, Stage
+from jaxsvm._train.results import Results, widened
+from jaxsvm._train.settings import Settings
+
+DIVERGED = 1e9
+"""A solver with fixed steps has diverged where its objective has grown by this factor."""
+
+
+@dataclass
+class Trained:
+    """The models of some runs. A model is made of parts: one, or one for each class or pair.
+
+    A cell's number is run × parts + part.
+
+    Attributes:
+        settings: Those of each run.
+        kernel: Their kernel.
+        X: The training rows.
+        y: Each run's class numbers or targets, shape (runs, rows).
+        classes: The number of classes.
+        weights: Shape (runs, outputs, features), or None with a kernel.
+        bias: Shape (runs, outputs).
+        coefficients: Shape (runs, outputs, rows). For one-vs-one, a row has one for each rival of
+            its class in place of one for each pair.
+        scores: The solver's own on the training rows, shape (runs, outputs, rows), if it saw them.
+        objectives: Shape (runs, parts).
+        gaps: Shape (runs, parts).
+        double: Whether a part was solved in float64, shape (runs, parts).
+        histories: Shape (runs × parts, steps), each padded with NaN.
+        plans: The plans that ran, each with the stages of it that did.
+    """
+
+    settings: list[Settings]
+    kernel: Kernel
+    X: Matrix
+    y: Any
+    classes: int
+    weights: np.ndarray | None
+    bias: np.ndarray
+    coefficients: np.ndarray
+    scores: np.ndarray | None
+    objectives: np.ndarray
+    gaps: np.ndarray
+    double: np.ndarray
+    histories: np.ndarray
+    plans: list[tuple[Plan, list[Stage]]] = field(default_factory=list)
+    _lock: Any = field(default_factory=threading.Lock)
+
+    @property
+    def multiclass(self) -> str | None:
+        return self.settings[0].strategy(self.classes)
+
+    def add(self, dataset: Dataset, rows: np.ndarray, cells: np.ndarray, results: Results) -> None:
+        """Take in the results of cells of shape (subsets, cells) on rows of shape (subsets, rows).
+
+        Padding is row −1. A cell that has a result already keeps the one with the smaller gap.
+        """
+        found, parts = results.solution, self.gaps.shape[1]
+        weights, bias = self._linear_model(dataset, rows, found)
+        runs, own = np.divmod(cells.ravel(), parts)
+        old, outputs = self.gaps[runs, own], bias.shape[1]
+        better = (found.gap <= old) | np.isnan(old)
+        kept: Any = slice(None) if better.all() else better
+        runs, own, places = (
+            runs[kept],
+            own[kept],
+            (own[:, None] * outputs + np.arange(outputs))[kept],
+        )
+        self.bias[runs[:, None], places] = bias[kept]
+        if self.weights is not None:
+            self.weights[runs[:, None], places] = weights[kept]
+        self.objectives[runs, own], self.gaps[runs, own] = found.objective[kept], found.gap[kept]
+        self.double[runs, own] = results.double[kept]
+        with self._lock:
+            if results.history.shape[1] > self.histories.shape[1]:
+                self.histories = widened(self.histories, results.history.shape[1])
+            self.histories[cells.ravel()[kept]] = widened(results.history, self.histories.shape[1])[
+                kept
+            ]
+
+        # The rows of a stack of data sets are numbered within each.
+        columns = np.where(rows < 0, -1, rows % self.coefficients.shape[2])
+        subsets = np.arange(len(rows)).repeat(cells.shape[1])[kept]
+        if self.scores is not None:
+            _scatter(self.scores, runs, places, columns, subsets, found.scores[kept])
+        if self.multiclass != "ovo":
+            _scatter(self.coefficients, runs, places, columns, subsets, found.coefficients[kept])
+            return
+        columns, (first, second) = (
+            columns[subsets],
+            (side[own, None] for side in pairs(self.classes)),
+        )
+        labels = self.y[runs[:, None], columns]
+        members = (columns >= 0) & ((labels == first) | (labels == second))
+        rivals = np.where(labels == first, second - 1, first)
+        where = (
+            np.broadcast_to(runs[:, None], members.shape)[members],
+            rivals[members],
+            columns[members],
+        )
+        self.coefficients[where] = found.coefficients[kept, 0][members]
+
+    def _linear_model(
+        self, dataset: Dataset, rows: np.ndarray, found: Any
+    ) -> tuple[Any, np.ndarray]:
+        """Return the weights, if the model has any, and the intercepts that go with them."""
+        if self.weights is None:
+            return None, found.bias
+        if found.weights is not None:
+            weights = found.weights[..., : self.weights.shape[2]]
+        else:
+            by_subset = found.coefficients.reshape(len(rows), -1, rows.shape[1])
+            weights = dataset.adjoints(rows, by_subset).reshape(*found.bias.shape, -1)
+        return weights, dataset.intercepts(weights, found.bias)
+
+    def objective(self, run: int) -> float:
+        reg = self.settings[run].reg
+        return float(self.objectives[run].sum() * (1 if reg is None else reg))
+
+    def gap(self, run: int) -> float:
+        """Return the largest gap among a run's parts, or NaN if its steps diverged."""
+        settings, limit = self.settings[run], np.inf
+        if settings.optax and not settings.optax.invariant:
+            limit = DIVERGED * self.history(run)[0] + 1 / DIVERGED
+        if not settings.hard and not self.objective(run) < limit:
+            return np.nan
+        gap = self.gaps[run].max()  # other losses are never negative, so 0 is a lower bound too
+        return float(gap if settings.task == "one_class" else np.minimum(gap, 1))
+
+    def history(self, run: int) -> np.ndarray:
+        """Return a run's objective after each step. A part that has ended keeps its last."""
+        parts = self.histories.reshape(*self.gaps.shape, -1)[run]
+        taken = ~np.isnan(parts)
+        if not taken.any():
+            return np.array([self.objective(run)])
+        steps = np.arange(np.flatnonzero(taken.any(axis=0))[-1] + 1)
+        last = np.maximum.accumulate(np.where(taken[:, : len(steps)], steps, 0), axis=1)
+        return np.nansum(np.take_along_axis(parts, last, axis=1), axis=0)
+
+    def plan(self) -> str:
+        """Describe what ran."""
+        lines = (str(plan.with_stages(stages)) for plan, stages in self.plans)
+        return "\n".join(dict.fromkeys(lines))
+
+    def decisions(self, X: Matrix | None = None) -> np.ndarray:
+        """Return each run's decision values on some rows, by default on the training rows."""
+        if X is None and self.scores is not None:
+            return decide(self.scores, self.multiclass, self.classes)
+        terms: Any = self.weights
+        if terms is None:
+            used = np.flatnonzero(self.coefficients.any(axis=(0, 1)))
+            vectors = used if self.kernel.kind == "precomputed" else self.X[used]
+            classes = self.y[0, used] if self.multiclass == "ovo" else None
+            double = bool(self.double.any())
+            terms = Expansion(self.kernel, vectors, self.coefficients[..., used], classes, double)
+        predictor = Predictor(terms, self.bias, self.multiclass, self.classes)
+        return predictor.decisions(self.X if X is None else X)
+
+
+def _scatter(
+    target: np.ndarray,
+    runs: np.ndarray,
+    places: np.ndarray,
+    columns: np.ndarray,
+    subsets: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Write values (cells, outputs, rows) to the runs, outputs and columns that they belong to."""
+    if (columns != columns[0]).any():
+        for subset in np.unique(subsets):
+            own = subsets == subset
+            _scatter(target, runs[own], places[own], columns[[subset]], subsets[own], values[own])
+        return
+    count, real = target.shape[2], columns[0] >= 0
+    if np.array_equal(columns[0, :count], np.arange(count)):
+        target[runs[:, None], places] = values[..., :count]
+    else:
+        source = np.zeros(count, int)
+        source[columns[0, real]] = np.flatnonzero(real)
+        present = np.bincount(columns[0, real], minlength=count) > 0
+        target[runs[:, None], places] = values[..., source] * present

@@ -1,0 +1,322 @@
+"""Turn runs into cells, group the cells by the rows that they share, and solve each group."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from jaxsvm._core.kernels import Kernel, contrast
+from jaxsvm._core.multiclass import pairs
+from jaxsvm._core.pytrees import index
+from jaxsvm._data.blocks import Matrix, rounded_up
+from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.kernel_checks import check_kernel, sample_matrix
+from jaxsvm._data.validation import Data
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.hosts import Spread
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._runtime.threads import side_by_side
+from jaxsvm._solvers.cells import one_class_tol, split_classes
+from jaxsvm._train import plan as plans
+from jaxsvm._train import pool, working_set
+from jaxsvm._train.batch import Batch, Labels
+from jaxsvm._train.fallback import solve_in_stages
+from jaxsvm._train.results import Results
+from jaxsvm._train.settings import Settings
+from jaxsvm._train.small import solve_small
+from jaxsvm._train.trained import Trained
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Models to train together. The settings must have one `Trainer.structure`.
+
+    Attributes:
+        settings: Those of each run.
+        weights: Sample weights, shape (folds, rows).
+        folds: Each run's row of the weights.
+        targets: In place of the data's own y, vectors of it, shape (vectors, rows).
+        vectors: Each run's row of the targets.
+    """
+
+    settings: Sequence[Settings]
+    weights: np.ndarray
+    folds: Any = 0
+    targets: np.ndarray | None = None
+    vectors: Any = 0
+
+
+class Trainer:
+    """Trains runs on one data set, and keeps on the devices what later runs can use again.
+
+    If X is a stack of data sets, every run is trained on each, and the data set varies slowest.
+    """
+
+    def __init__(self, data: Data, placement: Placement, progress: Progress) -> None:
+        self.data, self.placement, self._progress = data, placement, progress
+        self._kept: tuple[Any, Dataset] | None = None
+        self._functions: dict[int, Kernel] = {}
+
+    def structure(self, settings: Settings) -> tuple[Any, ...]:
+        """Return what runs that are trained together must share."""
+        classes = len(self.data.classes)
+        cell, kernel = settings.cell(classes, 1.0), self._kernel(settings)
+        solver = settings.optax is not None or settings.solver
+        shared = settings.strategy(classes), settings.fit_intercept, repr(settings.class_weight)
+        return (
+            *shared,
+            solver,
+            jax.tree.structure(cell),
+            kernel.kind,
+            repr(jax.tree.leaves(kernel)),
+            kernel.degree,
+        )
+
+    def train(self, runs: Runs) -> Trained:
+        """Train some runs."""
+        data, first = self.data, runs.settings[0]
+        dataset, strategy = self._dataset(first), first.strategy(len(data.classes))
+        labels, levels, cells = self._cells(runs, dataset)
+        parts = cells.tol.shape[1]
+        paired = strategy == "ovo" and runs.targets is None and data.stack == 1
+        subsets, numbers = self._subsets(first, paired, cells.tol.shape)
+        trained = self._blank(runs, dataset, cells, scored=not paired)
+        cells = jax.tree.map(lambda leaf: np.tile(leaf.ravel(), data.stack), cells)
+        with self._progress.part(1 / parts):
+            for group in _alike(subsets):
+                self._solve(
+                    dataset,
+                    first,
+                    labels,
+                    cells,
+                    [subsets[i] for i in group],
+                    numbers[group],
+                    trained,
+                )
+        levels = np.tile(np.broadcast_to(levels[runs.vectors], len(runs.settings)), data.stack)
+        trained.bias += levels[:, None]
+        if trained.scores is not None and levels.any():
+            trained.scores = trained.scores + levels[:, None, None]
+        return trained
+
+    def _kernel(self, settings: Settings) -> Kernel:
+        kernel = settings.make_kernel(self.data.X.shape[1], lambda: self.data.variance)
+        if callable(kernel.kind):
+            return self._functions.setdefault(id(kernel.kind), kernel.afresh())
+        return kernel
+
+    def _dataset(self, settings: Settings) -> Dataset:
+        """Return the data as these settings see it."""
+        X, kernel, solver = self.data.X, self._kernel(settings), settings.optax
+        # Rows without weight are left out, unless they keep their place in a solver's batches.
+        present = (self.data.weight > 0) | bool(solver and not solver.invariant)
+        key = kernel.kind, settings.centres_rows(sparse=False), present.all()
+        if self._kept is None or self._kept[0] != key:
+            self._kept = None
+            X = _compact(X, kernel.kind == "linear")
+            centred = settings.centres_rows(scipy.sparse.issparse(X))
+            self._kept = (
+                key,
+                Dataset(X, np.flatnonzero(np.tile(present, self.data.stack)), kernel, centred),
+            )
+        dataset = self._kept[1]
+        dataset.kernel = kernel
+        check_kernel(jax.tree.map(np.max, kernel), dataset.X)
+        return dataset
+
+    def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:
+        """Return the labels, the level of each vector of targets, and cells of shape (runs, parts)."""
+        data, first, count = self.data, runs.settings[0], len(runs.settings)
+        targets = data.y[None] if runs.targets is None else runs.targets
+        folds, vectors = (
+            np.broadcast_to(one, count).astype(np.int32) for one in (runs.folds, runs.vectors)
+        )
+        weights = runs.weights
+        if first.class_weight is not None:  # the factors depend on both the fold and the labels
+            both, folds = np.unique(np.stack([folds, vectors], 1), axis=0, return_inverse=True)
+            weights = np.array(
+                [data.weighted(first.class_weight, weights[f], targets[v]) for f, v in both]
+            )
+            folds = folds.ravel().astype(np.int32)
+        levels = np.zeros(len(targets))
+        if first.centres_targets:
+            levels = np.median(targets[:, data.weight > 0], axis=1)
+
+        distinct = {id(one): one for one in runs.settings}
+        places = {key: place for place, key in enumerate(distinct)}
+        own = np.array([places[id(one)] for one in runs.settings])
+        each = [one.cell(len(data.classes), 1.0) for one in distinct.values()]
+        cells: Any = jax.tree.map(lambda *leaves: np.array(leaves, float)[own], *each)
+        mean_form = np.array([one.reg is not None for one in distinct.values()])[own]
+        C = cells.loss.C / np.where(mean_form, weights.sum(axis=1)[folds], 1)
+        cells = replace(cells, loss=replace(cells.loss, C=C), fold=folds, target=vectors)
+        if first.task == "one_class":
+            rows = dataset.rows[:: -(-len(dataset.rows) // 64)]
+            sample = sample_matrix(jax.tree.map(np.max, dataset.kernel), dataset.X, rows)
+            cells = replace(cells, tol=one_class_tol(cells.tol, contrast(sample)))
+        tables = [
+            _padded(np.tile(one, data.stack) if data.stack > 1 else one)
+            for one in (targets - levels[:, None], weights)
+        ]
+        labels = Labels(*tables, np.abs(levels).max())
+        return (
+            labels,
+            levels,
+            split_classes(cells, first.strategy(len(data.classes)), len(data.classes)),
+        )
+
+    def _subsets(
+        self, settings: Settings, paired: bool, shape: tuple[int, int]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return sets of rows, and the numbers of the cells on each, shape (subsets, cells)."""
+        assert self._kept is not None
+        data, rows = self.data, self._kept[1].rows
+        numbers = np.arange(data.stack * math.prod(shape))
+        if not paired:
+            return np.split(rows, data.stack), numbers.reshape(data.stack, -1)
+        # A class without weight keeps its rows, so that each of its pairs has some.
+        present = (data.weight > 0) | (np.bincount(data.y, data.weight) == 0)[data.y]
+        order = np.flatnonzero(present)[np.argsort(data.y[present], kind="stable")]
+        members = np.split(order, np.cumsum(np.bincount(data.y[present]))[:-1])
+        sides = zip(*(side.tolist() for side in pairs(len(members))), strict=True)
+        return [np.concatenate((members[a], members[b])) for a, b in sides], numbers.reshape(
+            shape
+        ).T
+
+    def _blank(self, runs: Runs, dataset: Dataset, cells: Any, scored: bool) -> Trained:
+        data, first = self.data, runs.settings[0]
+        count, parts, rows = data.stack * len(runs.settings), cells.tol.shape[1], len(data.y)
+        outputs, classes = parts * cells.loss.shape[0], len(data.classes)
+        y = np.broadcast_to(data.y, (count, rows))
+        if runs.targets is not None:
+            y = np.tile(runs.targets[cells.target[:, 0]], (data.stack, 1))
+        linear, by_class = first.kernel == "linear", first.strategy(classes) == "ovo"
+        return Trained(
+            settings=list(runs.settings) * data.stack,
+            kernel=replace(dataset.kernel, kind=first.kernel),
+            X=data.X if linear else dataset.X,
+            y=y,
+            classes=classes,
+            weights=np.zeros((count, outputs, data.X.shape[1])) if linear else None,
+            bias=np.zeros((count, outputs)),
+            coefficients=np.zeros((count, classes - 1 if by_class else outputs, rows)),
+            scores=np.zeros((count, outputs, rows), _score_type(count * outputs * rows))
+            if scored
+            else None,
+            objectives=np.zeros((count, parts)),
+            gaps=np.full((count, parts), np.nan),
+            double=np.zeros((count, parts), bool),
+            histories=np.zeros((count * parts, 0)),
+        )
+
+    def _solve(
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        labels: Labels,
+        cells: Any,
+        subsets: list[np.ndarray],
+        numbers: np.ndarray,
+        trained: Trained,
+    ) -> None:
+        """Solve the cells on subsets of like sizes: all at once if small, and then what is left."""
+        job = _job(dataset, settings, labels, index(cells, numbers), max(map(len, subsets)))
+        left, progress = np.ones(numbers.shape, bool), self._progress
+        if plan := plans.small_plan(job, self.placement):
+            real = np.arange(plan.shape.rows) < np.array([len(one) for one in subsets])[:, None]
+            rows = np.full(real.shape, -1)
+            rows[real] = np.concatenate(subsets)
+
+            def deliver(down: np.ndarray, across: np.ndarray, results: Results) -> None:
+                trained.add(dataset, rows[down], numbers[np.ix_(down, across)], results)
+
+            filled = np.where(real, rows, rows[:, :1])
+            solve_small(
+                dataset, plan, filled, real, labels, index(cells, numbers), deliver, progress
+            )
+            trained.plans.append((plan, list(plan.stages)))
+            steps = np.count_nonzero(~np.isnan(trained.histories), axis=1)
+            left = (~(trained.gaps.ravel() <= cells.tol) & (steps < cells.max_iter))[numbers]
+
+        unsolved = np.flatnonzero(left.any(axis=1)).tolist()
+        threads = plans.subset_threads(replace(job, subsets=max(len(unsolved), 1)), self.placement)
+
+        def solve(subset: int) -> None:
+            rows, own = np.sort(subsets[subset]), numbers[subset, left[subset]]
+            alone = dataset if len(rows) == len(dataset.rows) else dataset.subset(rows, subset)
+            plan = plans.make_plan(
+                replace(job, cells=len(own), subsets=1), self.placement.for_thread(threads)
+            )
+            batch = Batch.lay_out(
+                alone.on_host() if plan.shape.width is None else alone, plan, rows, labels
+            )
+            on_parts = plan.representation is plans.Representation.WORKING_SETS
+            results = Results.blank(len(own), batch.plan.shape)
+            run = working_set.run if on_parts else pool.run
+            ran = solve_in_stages(run, batch, index(cells, own), results, progress, plan.stages)
+            trained.add(
+                batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results
+            )
+            trained.plans.append((plan, ran))
+
+        side_by_side(solve, unsolved, threads, progress)
+
+
+def _job(dataset: Dataset, settings: Settings, labels: Labels, cells: Any, rows: int) -> plans.Job:
+    """Describe cells of shape (subsets, cells) for a plan."""
+    X, kernel, (subsets, count) = dataset.X, dataset.kernel, cells.tol.shape
+    loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
+    stiffness, exponents = math.inf, (0.0, 0.0)
+    if kernel.kind == "linear" and not settings.optax:
+        scale = loss.margin or np.abs(labels.targets).mean() or 1
+        stiffness = dataset.mean_square * labels.weights.mean() / scale
+    elif kernel.kind == "rbf":
+        own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
+        exponents = own.mean(), own.max()
+    return plans.Job(
+        loss=loss,
+        lasso=cells.penalty.lasso is not None,
+        intercept=settings.fit_intercept,
+        linear=kernel.kind == "linear",
+        solver=settings.named_solver,
+        rows=rows,
+        features=X.shape[1],
+        stored=max(X.nnz, 1) / X.shape[0] if dataset.sparse else None,
+        cells=count,
+        subsets=subsets,
+        tol=0 if settings.optax and jax.enable_x64.value else cells.tol.max(),
+        stiffness=stiffness,
+        exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
+        spread=isinstance(X, Spread),
+    )
+
+
+def _alike(subsets: list[np.ndarray]) -> list[np.ndarray]:
+    """Group subsets by size. Those of a group are padded to one size, and share a program."""
+    sizes = np.array([len(one) for one in subsets])
+    octaves = np.ceil(np.log2(np.maximum(sizes, 64)))
+    octaves[1.5 * sizes >= sizes.max()] = np.inf
+    return [np.flatnonzero(octaves == octave) for octave in np.unique(octaves)]
+
+
+def _padded(table: np.ndarray) -> np.ndarray:
+    """Repeat a table's rows up to one of a few numbers, so that like tables share a program."""
+    count = len(table) if len(table) == 1 else rounded_up(len(table), 2)
+    return table if count == len(table) else np.resize(table, (count, table.shape[1]))
+
+
+def _score_type(entries: int) -> Any:
+    """Return float64, unless so many scores are worth keeping in half the bytes."""
+    return np.float64 if entries <= 2**22 else np.float32
+
+
+def _compact(X: Matrix, linear: bool) -> Matrix:
+    """Make narrow sparse data dense, where the plan finds that better."""
+    if not scipy.sparse.issparse(X) or not plans.densified(*X.shape, X.nnz, linear):
+        return X
+    exact = (X.data.astype(np.float32) == X.data).all()
+    return X.astype(np.float32 if exact else np.float64).toarray()

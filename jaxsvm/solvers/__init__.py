@@ -1,1 +1,0 @@
-"""The solvers. Each is pure JAX and follows the protocol in `base`."""

@@ -1,0 +1,220 @@
+"""Scores, against scikit-learn's metrics."""
+
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+from sklearn import metrics, svm
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
+
+from jaxsvm import fit, grid_search
+from jaxsvm.cli import command
+
+FOLDS = KFold(3, shuffle=True, random_state=0)
+CS = {"C": [0.3, 3.0]}
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "metric"),
+    [
+        ("two", None, metrics.accuracy_score),
+        ("two", "f1", metrics.f1_score),
+        ("three", "accuracy", metrics.accuracy_score),
+        ("three", "balanced_accuracy", metrics.balanced_accuracy_score),
+        ("three", "f1", partial(metrics.f1_score, average="macro")),
+    ],
+)
+def test_scores_of_labels(request, row_weights, data, name, metric):
+    X, y = request.getfixturevalue(data)
+    model = fit(X, y)
+    for weights in (None, row_weights):
+        expected = metric(y, model.predict(X), sample_weight=weights)
+        assert model.score(X, y, weights, name) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("data", ["two", "three"])
+def test_roc_auc_with_ties(request, row_weights, data):
+    X, y = request.getfixturevalue(data)
+    model, X = fit(X, y), np.sign(X)
+    truth = y if data == "two" else np.eye(3)[y]
+    expected = metrics.roc_auc_score(truth, model.decision_function(X), sample_weight=row_weights)
+    assert model.score(X, y, row_weights, "roc_auc") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "sign"),
+    [
+        (None, metrics.r2_score, 1),
+        ("neg_mean_squared_error", metrics.mean_squared_error, -1),
+        ("neg_mean_absolute_error", metrics.mean_absolute_error, -1),
+    ],
+)
+def test_scores_of_targets(line, row_weights, name, metric, sign):
+    X, y = line
+    model = fit(X, y, loss="epsilon_insensitive")
+    expected = sign * metric(y, model.predict(X), sample_weight=row_weights)
+    assert model.score(X, y, row_weights, name) == pytest.approx(expected)
+
+
+def test_a_function_sees_the_users_own_labels(two):
+    X, y = two[0], np.array(["no", "yes"])[two[1]]
+    recall = partial(metrics.recall_score, pos_label="no")
+    search = grid_search(X, y, {"C": [0.01, 1.0]}, validation=(X, y), scoring=recall)
+    assert search.best_score == recall(y, search.best_model.predict(X))
+
+
+def test_a_one_class_search_scores_against_inliers_and_outliers(two):
+    X, _ = two
+    rows, truth = np.vstack([X[:50], X[50:] + 9]), np.repeat([1, -1], [50, 10])
+    grid = {"nu": [0.9, 0.05]}
+    search = grid_search(X, None, grid, loss="one_class", kernel="rbf", validation=(rows, truth))
+    assert search.best_params == {"nu": 0.05}
+    assert search.best_score == pytest.approx(np.mean(search.best_model.predict(rows) == truth))
+
+
+def test_scores_that_mean_nothing_are_refused(two):
+    X, y = two
+    model = fit(X, y)
+    with pytest.raises(ValueError, match="two classes"):
+        model.score(X[y == 1], y[y == 1], scoring="roc_auc")
+    with pytest.raises(ValueError, match="the classes are"):
+        model.score(X, y.astype(str))
+
+
+@pytest.mark.parametrize(
+    ("metric", "method"),
+    [
+        (metrics.roc_auc_score, "decision_function"),
+        (metrics.hinge_loss, "decision_function"),
+        (metrics.matthews_corrcoef, "predict"),
+    ],
+)
+def test_a_metric_gets_the_input_that_it_names(two, row_weights, metric, method):
+    X, y = two
+    model = fit(X, y)
+    expected = metric(y, getattr(model, method)(X), sample_weight=row_weights)
+    assert model.score(X, y, row_weights, metric) == pytest.approx(expected)
+
+
+def test_decision_values_point_towards_the_metrics_pos_label(two):
+    X, y = two[0], two[1] + 1
+    model = fit(X, y)
+    expected = metrics.average_precision_score(y == 1, -model.decision_function(X))
+    assert model.score(X, y, scoring=metrics.average_precision_score) == pytest.approx(expected)
+
+
+def reads_x(estimator, X, y):
+    left = (X["a"] < 0.5).to_numpy()
+    return metrics.get_scorer("f1")(estimator, X[left], y[left])
+
+
+def test_several_scores_equal_those_of_grid_search_cv(two):
+    X, y = pd.DataFrame(two[0], columns=list("abcd")), two[1]
+    scoring = {
+        "average_precision": "average_precision",
+        "f1": "f1",
+        "matthews": "matthews_corrcoef",
+        "recall": metrics.make_scorer(metrics.recall_score, pos_label=0),
+        "left": reads_x,
+    }
+    ours = grid_search(X, y, CS, cv=FOLDS, scoring=scoring, tol=1e-9)
+    peer = svm.SVC(kernel="linear", tol=1e-9)
+    theirs = GridSearchCV(peer, CS, cv=FOLDS, scoring=scoring, refit="average_precision").fit(X, y)
+    for name in scoring:
+        assert_allclose(ours.results[name], theirs.cv_results_[f"mean_test_{name}"], err_msg=name)
+    assert ours.best_score == pytest.approx(theirs.best_score_)
+    held_out = cross_val_predict(theirs.best_estimator_, X, y, cv=FOLDS, method="decision_function")
+    assert_allclose(ours.out_of_fold, held_out, atol=1e-3)
+    both = ours.best_model.score(X, y, scoring=["f1", metrics.roc_auc_score])
+    assert list(both) == ["f1", "roc_auc_score"]
+
+
+@pytest.mark.parametrize(
+    ("scoring", "cause"),
+    [
+        ("neg_log_loss", "needs probabilities"),
+        (metrics.log_loss, "needs probabilities"),
+        (["f1", metrics.brier_score_loss], "needs probabilities"),
+        ("explained_variance", "names for classification"),
+        ([], "empty"),
+        (["f1", "f1"], "same name"),
+        ({"gap": "f1"}, "column 'gap'"),
+    ],
+)
+def test_a_wrong_score_is_refused_before_any_compile(two, compiles, scoring, cause):
+    with pytest.raises(ValueError, match=cause):
+        grid_search(*two, CS, scoring=scoring)
+    assert not compiles
+
+
+@pytest.mark.parametrize("name", ["f1", "recall", "average_precision"])
+@pytest.mark.parametrize("labels", [("cancer", "healthy"), (1, 2)])
+def test_the_positive_class_is_not_guessed(two, name, labels):
+    X, y = two[0], np.array(labels)[two[1]]
+    with pytest.raises(ValueError, match="pos_label"):
+        grid_search(X, y, CS, scoring=name)
+    with pytest.raises(ValueError, match="pos_label"):
+        fit(X, y).score(X, y, scoring=name)
+
+
+def test_the_command_takes_a_positive_class_and_several_scores(two, tmp_path, monkeypatch):
+    X, y = two[0], np.array(["cancer", "healthy"])[two[1]]
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X, columns=list("abcd")).assign(y=y).to_csv("rows.csv", index=False)
+    line = "search rows.csv -t y --kernel linear -C 1 --validation rows.csv --scoring f1"
+    assert "--pos-label" in CliRunner().invoke(command, line).output
+    model = fit(X, y)
+    f1 = metrics.f1_score(y, model.predict(X), pos_label="cancer")
+    area = metrics.average_precision_score(y == "cancer", -model.decision_function(X))
+    printed = CliRunner().invoke(command, f"{line},average_precision --pos-label cancer").output
+    assert f"f1 {f1:.4f}, average_precision {area:.4f} on 60 rows" in printed
+
+
+def test_a_score_that_no_fold_defines_is_pooled(line):
+    X, y = (part[:24] for part in line)
+    scoring = ["r2", "explained_variance", metrics.r2_score, "neg_root_mean_squared_error"]
+    search = grid_search(
+        X, y, {"C": [0.001, 10]}, loss="epsilon_insensitive", cv=LeaveOneOut(), scoring=scoring
+    )
+    held_out = cross_val_predict(svm.SVR(kernel="linear", C=10, tol=1e-9), X, y, cv=LeaveOneOut())
+    assert search.best_params == {"C": 10}
+    assert np.isnan(search.fold_scores).all()
+    assert [search.results[name][1] for name in list(search.results)[-4:]] == pytest.approx(
+        [
+            metrics.r2_score(y, held_out),
+            metrics.explained_variance_score(y, held_out),
+            metrics.r2_score(y, held_out),
+            -np.abs(y - held_out).mean(),  # each fold defines this one
+        ],
+        abs=5e-3,
+    )
+
+
+def test_scores_of_classes_are_pooled_too(two):
+    X, y = (part[:24] for part in two)
+    names = ["roc_auc", "f1", "balanced_accuracy", "precision", "average_precision", "f1_macro"]
+    search = grid_search(X, y, {"C": [1.0]}, cv=LeaveOneOut(), scoring=names)
+    values, labels = search.out_of_fold, search.out_of_fold > 0
+    expected = [
+        metrics.roc_auc_score(y, values),
+        metrics.f1_score(y, labels),
+        metrics.balanced_accuracy_score(y, labels),
+        metrics.precision_score(y, labels),
+        metrics.average_precision_score(y, values),
+        metrics.f1_score(y, labels, average="macro"),
+    ]
+    assert [search.results[name][0] for name in names] == pytest.approx(expected)
+
+
+def test_the_built_in_names_need_no_scikit_learn():
+    script = (
+        "import sys, numpy, jaxsvm; jaxsvm.fit, jaxsvm.grid_search;"
+        "jaxsvm._api.scoring.scorers(['f1', 'roc_auc', lambda y, said: 0], numpy.arange(2));"
+        "assert 'sklearn' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

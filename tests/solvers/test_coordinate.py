@@ -1,0 +1,187 @@
+"""Coordinate ascent by itself, with no later stage to hide a fault, and the loops under it."""
+
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from jaxsvm.lanes import Lane, deal
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_proven
+
+from jaxsvm import attempts, fit, grid_search
+from jaxsvm._core.loss import Binary
+from jaxsvm._runtime import loops
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._runtime.threads import side_by_side
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    def stages(task, lane, double):
+        if task.space.dual:
+            return itertools.takewhile(
+                lambda one: one.coordinate, attempts.stages_for(task, lane, double)
+            )
+        return attempts._by_cycles(task, lane, double)
+
+    monkeypatch.setattr("jaxsvm.plan.stages_for", stages)
+
+
+@pytest.mark.parametrize(
+    ("data", "keywords"),
+    [
+        ("two", {}),
+        ("two", {"C": 1e-5}),
+        ("two", {"fit_intercept": False}),
+        ("three", {}),
+        ("three", {"C": 1e-4, "delta": 2.5}),
+        ("line", {"loss": "epsilon_insensitive", "C": 0.3}),
+        ("two", {"kernel": "rbf", "C": 100}),
+        ("two", {"kernel": "rbf", "C": 1e-4}),
+        ("two", {"kernel": "rbf", "tol": 1e-8}),
+        ("two", {"kernel": "rbf", "loss": "squared_hinge"}),
+        ("two", {"kernel": "rbf", "loss": "one_class", "nu": 0.3}),
+        ("two_apart", {"kernel": "rbf", "C": math.inf}),
+        ("line", {"kernel": "rbf", "loss": "epsilon_insensitive"}),
+        ("line", {"kernel": "rbf", "loss": "squared_epsilon_insensitive"}),
+    ],
+    ids=str,
+)
+def test_it_proves_the_optimum(request, alone, row_weights, data, keywords):
+    X, y = request.getfixturevalue(data)
+    for weights in (None, row_weights):
+        assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{}, {"fit_intercept": False}, {"loss": "squared_hinge", "C": 0.2}], ids=str
+)
+def test_sparse_rows_of_any_length(alone, keywords):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.csr_array(rng.random((60, 600)) * (rng.random((60, 600)) < 0.03))
+    X = scipy.sparse.vstack([X * (np.arange(60) % 9 > 0)[:, None]] * 70).tocsr()  # some are empty
+    y = np.tile(rng.integers(2, size=60), 70)
+    weights = np.arange(len(y)) < 4100
+    assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("classes", "rank", "keywords"),
+    [(2, 256, {}), (2, 5, {"C": 10}), (2, 256, {"fit_intercept": False}), (3, 256, {})],
+)
+def test_wide_rows_that_vary_most_in_a_few_directions(alone, classes, rank, keywords):
+    rng = np.random.default_rng(0)
+    y = np.arange(320) % classes
+    hidden = rng.normal(size=(320, rank)) + np.eye(classes, rank)[y]
+    X = (hidden / np.arange(1, rank + 1)) @ np.linalg.qr(rng.normal(size=(256, rank)))[0].T
+    assert_proven(fit(X, y, **keywords), X, y, **keywords)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_search_in_threads_repeats_itself_exactly(three, kernel):
+    first, second = (
+        grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, kernel=kernel, multiclass="ovo")
+        for _ in range(2)
+    )
+    assert_array_equal(first.results["gap"], second.results["gap"])
+
+
+@given(families=st.integers(1, 9), each=st.integers(1, 9), cores=st.integers(1, 9))
+def test_every_lane_is_dealt_once(families, each, cores):
+    lanes = [Lane(None, Binary(1.0, False), None, 1.0, i // each) for i in range(families * each)]
+    shares = deal(lanes, cores)
+    assert len(shares) <= cores
+    assert sorted(itertools.chain(*shares)) == list(range(len(lanes)))
+
+
+def test_an_error_in_one_thread_stops_the_others():
+    progress = Progress(1, False)
+
+    def work(fails):
+        if fails:
+            raise ValueError("this one failed")
+        while True:
+            progress.unseen().add(0)
+
+    def nest(fails):
+        return side_by_side(work, [False, fails], 2, progress)
+
+    with pytest.raises(ValueError, match="this one failed"):
+        side_by_side(nest, [False, True], 2, progress)
+
+
+def test_threads_keep_the_callers_precision(float64):
+    ones = side_by_side(jnp.ones, [1, 1], 2, Progress(1, False))
+    assert [one.dtype for one in ones] == [np.float64] * 2
+
+
+def test_sparse_rows_that_store_nothing():
+    model = fit(scipy.sparse.csr_array((4200, 600)), np.arange(4200) % 2)
+    assert model.converged
+    assert model.objective == pytest.approx(4200)
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 1024, 1025, 5000])
+def test_folding_keeps_the_sum(length):
+    assert loops.folded(np.add, np.arange(length)).sum() == length * (length - 1) // 2
+
+
+def test_a_loop_in_one_kernel_may_leave_an_argument_unread():
+    @loops.one_kernel
+    def halve(values, unread, times):
+        return jax.lax.fori_loop(0, times, lambda _, values: values / 2, values)
+
+    assert_allclose(jax.jit(halve)(jnp.ones(1), jnp.ones(3), 2), [0.25])
+
+
+def test_pairs_of_classes_take_turns_to_factorise(monkeypatch, batched, three):
+    running, most, over_lanes = [], [], Placement.over_lanes
+
+    def watched(self, function, quick):
+        def call(*arguments):
+            running.append(function)
+            most.append(len(running))
+            result = jax.block_until_ready(over_lanes(self, function, quick)(*arguments))
+            running.pop()
+            return result
+
+        return call
+
+    monkeypatch.setattr(Placement, "over_lanes", watched)
+    grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, multiclass="ovo")
+    assert max(most) == 1
+
+
+def _sines(values, others):
+    passes = lambda _, arrays: [jnp.sin(one) for one in arrays]  # noqa: E731
+    return jax.lax.fori_loop(0, others[0].astype(int), passes, [values + k for k in range(2)])
+
+
+def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch):
+    ones = jnp.ones(4)
+    loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
+    monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
+    with pytest.raises(loops.MarkDeclined):
+        loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
+
+
+@pytest.mark.parametrize(("width", "density"), [(24, 1), (256, 1), (30_000, 3e-4)])
+def test_the_mark_holds_on_large_arrays(width, density):
+    rows = 70_000 if width != 256 else 2000
+    X = scipy.sparse.random_array((rows, width), density=density, format="csr", rng=0)
+    assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01).converged
+
+
+def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):
+    monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
+    X = np.random.default_rng(0).normal(size=(4500, 3))
+    with pytest.warns(RuntimeWarning, match="slower solver"):
+        search = grid_search(X, X[:, 0] > 0, {"C": [0.01, 0.1]}, cv=2)
+    assert search.results["converged"].all()

@@ -6,9 +6,13 @@ import typing
 from jaxsvm._runtime import forks as forks
 
 if typing.TYPE_CHECKING:
+    from jaxsvm._api.cross_validation import CrossValidation as CrossValidation
+    from jaxsvm._api.cross_validation import cross_validate as cross_validate
     from jaxsvm._api.diagnostics import ConvergenceWarning as ConvergenceWarning
     from jaxsvm._api.fit import fit as fit
     from jaxsvm._api.model import Model as Model
+    from jaxsvm._api.permutation import PermutationTest as PermutationTest
+    from jaxsvm._api.permutation import permutation_test as permutation_test
     from jaxsvm._api.search import Search as Search
     from jaxsvm._api.search import grid_search as grid_search
     from jaxsvm._api.solve import Solved as Solved
@@ -25,16 +29,20 @@ if typing.TYPE_CHECKING:
 # Each name loads at its first use, so that `jaxsvm --help` does not wait for JAX.
 _HOMES = {
     "ConvergenceWarning": "_api.diagnostics",
+    "CrossValidation": "_api.cross_validation",
     "Descent": "_solvers.gradient.descent",
     "DualAscent": "_solvers.gradient.dual_ascent",
     "Model": "_api.model",
+    "PermutationTest": "_api.permutation",
     "Search": "_api.search",
     "Solved": "_api.solve",
+    "cross_validate": "_api.cross_validation",
     "dual_objective": "losses",
     "fit": "_api.fit",
     "grid_search": "_api.search",
     "load": "_io.models",
     "multiclass_hinge_loss": "losses",
+    "permutation_test": "_api.permutation",
     "project_balanced": "_core.projections",
     "save": "_io.models",
     "soft_hinge_loss": "losses",

@@ -1,4 +1,4 @@
-"""Save a model as one safetensors file, and load it. `docs/files.md` describes the format."""
+"""Save a model as one file, and load it. `docs/files.md` describes the formats."""
 
 import math
 from dataclasses import replace
@@ -10,6 +10,7 @@ import scipy.sparse
 from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
+from jaxsvm._io.libsvm_models import is_libsvm, read_libsvm, write_libsvm
 from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
 from jaxsvm._train.settings import Settings
 
@@ -21,10 +22,18 @@ _FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
 _CSR = "data", "indices", "indptr"
 
 
-def save(model: Model, path: FilePath) -> None:
+def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
     """Write a model to a file. If that fails or is killed, an older file stays whole.
 
     A kernel function of your own is not stored, only its name: pass it to `load` again.
+
+    Args:
+        model: The model.
+        path: The file.
+        format: "safetensors", which holds any model whole, or "libsvm", for LIBSVM and its ports.
+
+    Raises:
+        ValueError: If the format cannot hold the model.
 
     Example:
         >>> import jaxsvm, tempfile
@@ -39,6 +48,10 @@ def save(model: Model, path: FilePath) -> None:
             "save takes a Model, such as a search's best_model or an estimator's model_, "
             f"not a {type(model).__name__}"
         )
+    if format == "libsvm":
+        return write_libsvm(model, path)
+    if format != "safetensors":
+        raise ValueError(f"format must be 'safetensors' or 'libsvm', not {format!r}")
     arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
     arrays["dual_coef"] = model.coefficients
     facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names", "plan")}
@@ -58,12 +71,15 @@ def save(model: Model, path: FilePath) -> None:
     write_arrays(path, FORMAT, VERSION, stored, facts)
 
 
-def load(path: FilePath, *, kernel: KernelFunction | None = None) -> Model:
-    """Read a model that `save` wrote. No code in the file is run.
+def load(
+    path: FilePath, *, kernel: KernelFunction | None = None, n_features: int | None = None
+) -> Model:
+    """Read a model that `save` or LIBSVM wrote. No code in the file is run.
 
     Args:
         path: The file.
         kernel: The kernel function, if the model was trained with one of your own.
+        n_features: The width of your rows. LIBSVM's files give only the largest index in use.
 
     Raises:
         ValueError: If the file is cut short, damaged, of another kind or of a newer format.
@@ -76,13 +92,16 @@ def load(path: FilePath, *, kernel: KernelFunction | None = None) -> Model:
         ...     jaxsvm.load(f"{folder}/model.safetensors").classes.tolist()
         ['high', 'low']
     """
-    arrays, facts = read_arrays(path, FORMAT, VERSION)
+    foreign = is_libsvm(path)
+    arrays, facts = ({}, {}) if foreign else read_arrays(path, FORMAT, VERSION)
     try:
-        model = _assemble(arrays, facts)
+        model = read_libsvm(path, n_features or 0) if foreign else _assemble(arrays, facts)
         _check(model)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a valid model: {cause}") from None
+    if n_features not in (None, model.n_features):
+        raise ValueError(f"{path} has {model.n_features} features, not n_features={n_features}")
     if model.kernel is None or model.kernel.kind != "function":
         if kernel is not None:
             raise ValueError(f"{path} needs no kernel function: leave out kernel=")

@@ -4,7 +4,7 @@ import array
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,8 @@ def read_libsvm(path: Path, layout: Layout) -> Table:
     lines = text_lines(path, layout.encoding, errors="replace")  # a comment may be in any encoding
     if layout.precomputed and layout.width is not None:  # only training rows need a serial
         lines = (line.replace("0:?", "0:0") for line in lines)
-    X, y, line_of = _parse(lines)
+    texts = (line.partition("#")[0].strip() for line in lines)
+    X, y, line_of = parse_rows((number, text) for number, text in enumerate(texts, 1) if text)
     if (unusable := ~(np.abs(y) < (np.inf if layout.labels == "numbers" else 2**53))).any():
         raise ValueError(f"line {line_of[unusable.argmax()]}: the label is NaN or too large")
     whole = not (y % 1).any() and (np.abs(y) < 2**53).all()
@@ -52,10 +53,10 @@ def read_libsvm(path: Path, layout: Layout) -> Table:
     return Table(X, y, replace(layout, base=base))
 
 
-def _parse(lines: Iterable[str]) -> tuple[scipy.sparse.csr_array, np.ndarray, list[int]]:
-    """Return the rows with their indices as written, the labels, and each row's line number."""
-    texts = (line.partition("#")[0].strip() for line in lines)
-    rows = ((number, text) for number, text in enumerate(texts, 1) if text)
+def parse_rows(
+    rows: Iterator[tuple[int, str]],
+) -> tuple[scipy.sparse.csr_array, np.ndarray, list[int]]:
+    """Return numbered lines as rows with their indices as written, labels, and line numbers."""
     labels: list[float] = []
     line_of: list[int] = []
     counts, pairs = [0], array.array("d")

@@ -1,0 +1,271 @@
+"""LIBSVM's model files: a header of `key values` lines, `SV`, and a line for each support vector.
+
+LIBSVM keeps its classes in any order, a pair's positive score votes for the one that comes first,
+and `rho` is minus the intercept. A `Model` sorts them, and a positive score votes for the second.
+"""
+
+import codecs
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxsvm._api.model import Model
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.multiclass import by_pair, pairs, pairs_by_class
+from jaxsvm._io.readers.libsvm import parse_rows
+from jaxsvm._runtime.files import FilePath, write_whole
+
+_LOSSES = {
+    "c_svc": "hinge",
+    "nu_svc": "hinge",
+    "one_class": "one_class",
+    "epsilon_svr": "epsilon_insensitive",
+    "nu_svr": "epsilon_insensitive",
+}
+_KERNELS = {
+    "linear": ("linear", ()),
+    "polynomial": ("poly", ("degree", "gamma", "coef0")),
+    "rbf": ("rbf", ("gamma",)),
+    "sigmoid": ("sigmoid", ("gamma", "coef0")),
+    "precomputed": ("precomputed", ()),
+}
+"""Each of LIBSVM's kernels: its kind here, and its numbers."""
+_WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
+_REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
+_INT = np.iinfo(np.int32)
+_SPARSE_BELOW = 0.25
+"""Support vectors with a smaller share of entries stay sparse."""
+
+
+@dataclass(frozen=True)
+class _Order:
+    """The order of a file's classes: `classes[i]` is the sorted place of its i-th label."""
+
+    classes: np.ndarray
+
+    @property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the file's pairs, the model's pair and the sign between their scores."""
+        first, second = (self.classes[side] for side in pairs(len(self.classes)))
+        numbers, is_second = pairs_by_class(len(self.classes))
+        place = first, second - (second > first)
+        return numbers[place], np.where(is_second[place], 1, -1)
+
+    def columns(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For vectors of the file's classes `own`, each coefficient's model column and sign."""
+        numbers, is_second = pairs_by_class(len(self.classes))
+        rivals = self.classes[np.arange(len(self.classes) - 1) + ~is_second]
+        return (rivals - (rivals > self.classes[:, None]))[own], self.pairs[1][numbers][own]
+
+
+def is_libsvm(path: FilePath) -> bool:
+    """Say whether a file starts as LIBSVM's models do."""
+    with open(path, "rb") as file:
+        return file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"svm_type")
+
+
+def write_libsvm(model: Model, path: FilePath) -> None:
+    """Write a model, or raise a `ValueError` that says what the format cannot hold."""
+    _check_writable(model)
+    kernel = model.kernel or Kernel("linear")
+    name, numbers = next((k, v) for k, (kind, v) in _KERNELS.items() if kind == kernel.kind)
+    vectors, coefficients, own = _expansion(model)
+    header = {"svm_type": _svm_type(model), "kernel_type": name}
+    header |= {number: getattr(kernel, number) for number in numbers}
+    header |= {"nr_class": len(model.labels) or 2, "total_sv": len(own), "rho": -model.bias}
+    if count := len(model.labels):
+        # Of two classes the positive comes first, so that LIBSVM's scores equal the model's.
+        order = _Order(np.array([1, 0]) if count == 2 else np.arange(count))
+        pair, signs = order.pairs
+        own = np.argsort(order.classes)[own]
+        columns, flips = order.columns(own)
+        rows = np.argsort(own, kind="stable")
+        coefficients = (flips * np.take_along_axis(coefficients, columns, axis=1))[rows]
+        vectors = vectors[rows]
+        header["rho"] = -signs * model.bias.ravel()[pair]
+        header["label"] = model.classes[order.classes].astype(int)
+        header["nr_sv"] = np.bincount(own, minlength=count)
+    lines = [" ".join(map(str, [key, *np.ravel(values)])) for key, values in header.items()]
+    lines += ["SV", *_vector_lines(model, vectors, coefficients), ""]
+    write_whole(path, "\n".join(lines).encode())
+
+
+def read_libsvm(path: FilePath, least_width: int) -> Model:
+    """Read a model. A `KeyError` names a line that the header lacks."""
+    text = Path(path).read_text("utf-8-sig", "replace")
+    if text.rpartition("\n")[2].strip():
+        raise ValueError("its last line has no line break, so it may be cut short")
+    lines = enumerate(text.split("\n"), 1)
+    header = _header(lines)
+    svm_type = _choice(header, "svm_type", _LOSSES)
+    kind, numbers = _KERNELS[_choice(header, "kernel_type", _KERNELS)]
+    kernel = Kernel(kind, **{name: _values(header, name, 1).item() for name in numbers})
+    classifies, count = svm_type.endswith("svc"), _values(header, "nr_class", 1).item()
+    if count < 2 or (count > 2 and not classifies):
+        raise ValueError(f"nr_class is {count}, where {svm_type} needs 2{' or more' * classifies}")
+    bias = -_values(header, "rho", math.comb(count, 2))
+    coefficients, vectors = _vectors(lines, count - 1, _values(header, "total_sv", 1).item())
+
+    labels, own = np.empty(0), None
+    if classifies:
+        labels, sizes = _values(header, "label", count), _values(header, "nr_sv", count)
+        if sizes.min() < 0 or sizes.sum() != len(coefficients):
+            raise ValueError(f"nr_sv does not share out its {len(coefficients)} support vectors")
+        order = _Order(labels.argsort().argsort())
+        (pair, signs), own = order.pairs, np.repeat(np.arange(count), sizes)
+        columns, flips = order.columns(own)
+        np.put_along_axis(coefficients, columns, flips * coefficients, axis=1)
+        bias, own = (signs * bias)[pair.argsort()], order.classes[own] if count > 2 else None
+    if own is None:
+        coefficients, bias = coefficients[:, 0], bias.reshape(())
+
+    base = int(kind == "precomputed" or not (vectors.indices == 0).any())
+    support = _serials(vectors) - 1 if kind == "precomputed" else np.arange(len(coefficients))
+    vectors = vectors[:, base:]
+    columns_read = support.max(initial=0) + 1 if kind == "precomputed" else 1
+    vectors.resize(len(support), max(vectors.shape[1], columns_read, least_width))
+    weights = None
+    if kind == "linear":
+        weights = vectors.T @ (coefficients if own is None else by_pair(coefficients, own))
+    elif kind != "precomputed" and vectors.nnz >= _SPARSE_BELOW * math.prod(vectors.shape) > 0:
+        vectors = vectors.toarray()
+    return Model(
+        weights=weights,
+        bias=bias,
+        support=support,
+        coefficients=coefficients,
+        support_classes=own,
+        support_vectors=None if kind in ("linear", "precomputed") else vectors,
+        kernel=None if kind == "linear" else kernel,
+        objective=math.nan,
+        gap=math.inf,
+        converged=False,
+        history=np.empty(0),
+        loss=_LOSSES[svm_type],
+        multiclass="ovo" if count > 2 else None,
+        labels=tuple(sorted(labels.tolist())),
+        label_dtype=labels.dtype.str,
+        n_features=int(vectors.shape[1]),
+        feature_names=None,
+        double=True,
+        notes=(("svm_type", svm_type), ("index_base", str(base))),
+    )
+
+
+def _check_writable(model: Model) -> None:
+    odd = [
+        label
+        for label in model.labels
+        if model.classes.dtype.kind not in "biuf" or label % 1 or not _INT.min <= label <= _INT.max
+    ]
+    refusals = {
+        f"the label {next(iter(odd), None)!r}: train with whole numbers of 32 bits": bool(odd),
+        "a scaling: scale the rows yourself, in training and in LIBSVM": model.scaling is not None,
+        f"multiclass={model.multiclass!r}: train with multiclass='ovo'": (
+            model.multiclass not in (None, "ovo")
+        ),
+        "several targets: train a model for each": not model.multiclass and model.bias.size > 1,
+        "a kernel function: train with kernel='precomputed'": (
+            model.kernel is not None and callable(model.kernel.kind)
+        ),
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise ValueError(f"LIBSVM's format cannot hold {message}")
+
+
+def _svm_type(model: Model) -> str:
+    plain = next(name for name, loss in _LOSSES.items() if model.loss.endswith(loss))
+    return dict(model.notes).get("svm_type", plain)
+
+
+def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:
+    """Return the vectors to write, their coefficients against each rival, and their classes.
+
+    A linear model needs only one vector for each pair: its weights.
+    """
+    count = len(model.labels) or 2
+    if model.weights is not None:
+        first, second = pairs(count)
+        vectors = model.weights.reshape(model.n_features, -1).T
+        return scipy.sparse.csr_array(vectors), np.eye(count - 1)[first], second
+    coefficients, own = model.coefficients.reshape(-1, count - 1), model.support_classes
+    if (vectors := model.support_vectors) is None:
+        serials = np.array(dict(model.notes).get("serials", "").split(), int)
+        vectors = (serials[model.support] if len(serials) else model.support + 1)[:, None]
+    own = (coefficients[:, 0] > 0).astype(int) if own is None else own
+    return scipy.sparse.csr_array(vectors), coefficients, own
+
+
+def _vector_lines(
+    model: Model, vectors: scipy.sparse.csr_array, coefficients: np.ndarray
+) -> Iterator[str]:
+    """Yield the lines. The first names the outermost indices, as the header has no width."""
+    given = model.kernel is not None and model.kernel.kind == "precomputed"
+    base = 0 if given else int(dict(model.notes).get("index_base", 1))
+    ends = {base: 0, base + model.n_features - (not given): 0}
+    indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
+    for own, (start, stop) in zip(coefficients, itertools.pairwise(vectors.indptr), strict=True):
+        entries = ends | dict(zip(indices[start:stop], values[start:stop], strict=True))
+        yield " ".join(
+            [*map(str, own.tolist()), *(f"{i}:{entries[i]:.17g}" for i in sorted(entries))]
+        )
+        ends = {}
+
+
+def _header(lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
+    """Read up to the line `SV`, and return the words after each key."""
+    header: dict[str, list[str]] = {}
+    for number, (key, *words) in ((n, line.split()) for n, line in lines if line.strip()):
+        if key == "SV" and not words:
+            return header
+        if key in header or key not in ("svm_type", "kernel_type", *_WHOLE, *_REAL):
+            raise ValueError(f"line {number}: {key[:40]!r} is no key of the header, or is repeated")
+        header[key] = words
+    raise ValueError("it is cut short before the line 'SV'")
+
+
+def _choice(header: dict[str, list[str]], key: str, choices: dict[str, Any]) -> str:
+    if (word := " ".join(header[key])) not in choices:
+        raise ValueError(f"{key} is {word[:40]!r}, not one of {list(choices)}")
+    return word
+
+
+def _values(header: dict[str, list[str]], key: str, count: int) -> np.ndarray:
+    try:
+        values = np.array(header[key], np.int64 if key in _WHOLE else np.float64)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{key}: {error}") from None
+    if len(values) != count or not np.isfinite(values).all():
+        raise ValueError(f"{key} must hold {count} finite number{'s' * (count > 1)}")
+    return values
+
+
+def _vectors(
+    lines: Iterator[tuple[int, str]], rivals: int, total: int
+) -> tuple[np.ndarray, scipy.sparse.csr_array]:
+    """Return the coefficients, and the vectors with their indices as written."""
+    coefficients, rows = [], []
+    for number, line in lines:
+        if words := line.split(maxsplit=rivals):
+            try:
+                coefficients.append(np.array(words[:rivals], np.float64).reshape(rivals))
+            except ValueError:
+                raise ValueError(f"line {number} must start with {rivals} coefficients") from None
+            rows.append((number, " ".join(words[rivals - 1 :]).strip()))
+    if len(rows) != total:
+        raise ValueError(f"it has {len(rows)} support vectors, but total_sv is {total}")
+    return np.reshape(coefficients, (total, rivals)), parse_rows(iter(rows))[0]
+
+
+def _serials(vectors: scipy.sparse.csr_array) -> np.ndarray:
+    serials = vectors[:, :1].toarray().ravel()
+    if ((serials < 1) | (serials > _INT.max) | (serials % 1 != 0)).any():
+        raise ValueError("a precomputed kernel's support vectors must be 0:serial, from 1")
+    return serials.astype(np.int64)

@@ -25,7 +25,7 @@ DEFAULTS = {
     "coef0": 0.0,
     "delta": 1.0,
     "epsilon": 0.1,
-    "nu": 0.5,
+    "nu": None,
     "fit_intercept": True,
     "class_weight": None,
 }
@@ -64,7 +64,13 @@ def objective(model, X, y=None, sample_weight=None, **keywords):
     for rows, targets, columns in _parts(p):
         violations, weight = _violations(p, scores[rows][:, columns], targets, np), p.weight[rows]
         ridge, lasso = (1 - p.lasso) * squares[columns].sum() / 2, p.lasso * sizes[columns].sum()
-        if math.isinf(p.C):
+        if p.nu and p.classes:  # the model is in units of the margin ρ, so take the best ρ
+            gain = p.nu * weight.sum() - _price(p, violations, weight, bias[columns], np)
+            total -= max(gain, 0) ** 2 / (4 * ridge)
+        elif p.nu and p.loss != "one_class":  # the best epsilon is one of the residuals
+            tubes = [(e, _price(p, violations - e, weight, 0, np)) for e in violations.ravel()]
+            total += ridge + min(p.C * p.nu * weight.sum() * e + price for e, price in tubes)
+        elif math.isinf(p.C):
             reached = 1 - max(violations.max(), 0) / (p.delta if p.joint else 1)
             total += ridge / reached**2 + lasso / reached if reached > 0 else math.inf
         else:
@@ -78,6 +84,8 @@ def _problem(X, y, sample_weight, keywords):
     p.X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, float)
     p.weight = np.ones(len(p.X)) if sample_weight is None else np.asarray(sample_weight, float)
     p.K = _kernel_matrix(p)
+    p.nu = p.nu or (0.5 if p.loss == "one_class" else None)
+    p.epsilon *= not p.nu
     p.lasso = {"l2": 0.0, "l1": 1.0, "elastic_net": p.l1_ratio}[p.penalty]
     p.y, p.classes = np.zeros(len(p.X)) if y is None else np.asarray(y), 0
     if p.loss.endswith("hinge"):
@@ -88,7 +96,7 @@ def _problem(X, y, sample_weight, keywords):
             p.weight = p.weight * (totals.sum() / p.classes / totals)[p.y]
         elif p.class_weight:
             p.weight = p.weight * np.array([p.class_weight.get(c, 1) for c in labels])[p.y]
-    paired = p.K is not None or type(keywords.get("solver")).__name__ == "DualAscent"
+    paired = p.K is not None or p.nu or type(keywords.get("solver")).__name__ == "DualAscent"
     p.multiclass = p.classes > 2 and (p.multiclass or ("ovo" if paired else "weston_watkins"))
     p.joint = p.multiclass in ("weston_watkins", "crammer_singer")
     p.C, p.unit = (1 / (p.reg * p.weight.sum()), p.reg) if p.reg else (p.C, 1.0)
@@ -154,6 +162,10 @@ def _minimum(p, features, targets, weight):
     violations = _violations(p, features @ W + np.ones((len(features), 1)) @ bias, targets, cp)
     goal = (1 - p.lasso) * cp.sum_squares(W) / 2 if p.lasso < 1 else 0
     goal += p.lasso * cp.sum(cp.abs(W)) if p.lasso else 0
+    if p.nu and p.loss != "one_class":
+        rho = cp.Variable()  # the margin, or −epsilon
+        violations += rho - bool(p.classes)
+        goal -= p.C * p.nu * weight.sum() * rho
     if math.isinf(p.C):
         problem = cp.Problem(cp.Minimize(goal), [violations <= 0])
     else:

@@ -41,6 +41,8 @@ def warning_as(category: type[ConvergenceWarning]) -> Iterator[None]:
 
 def failure(trained: Trained, run: int) -> str | None:
     """Say why a run gave no model at all, or return None if it gave one."""
+    if reason := _nu_failure(trained, run):
+        return reason
     solver, diverged = trained.settings[run].optax, math.isnan(trained.gap(run))
     if diverged and solver:
         return f"{solver!r} diverged: lower the learning rate or scale the features"
@@ -55,6 +57,25 @@ def failure(trained: Trained, run: int) -> str | None:
             else ""
         )
         return f"no hard margin separates the classes: they overlap, so use a finite C{advice}"
+    return None
+
+
+def _nu_failure(trained: Trained, run: int) -> str | None:
+    """Say why ν-SVC has no answer: nu is too large for a class, or too small for their overlap."""
+    if trained.largest_nu is None:
+        return None
+    settings, largest = trained.settings[run], trained.largest_nu[run]
+    if settings.nu > largest:
+        return (
+            f"nu={settings.nu:g} is infeasible: each of two classes needs a share nu / 2 of their "
+            f"weight, so the largest possible nu is {math.floor(largest * 1e6) / 1e6:g}"
+        )
+    objectives, stalled = trained.objectives[run], trained.gaps[run] > settings.tol
+    if not settings.max_iter and ((objectives == 0) | ((objectives > 0) & stalled)).any():
+        return (
+            f"nu={settings.nu:g} leaves no margin that float64 can find, as the classes overlap "
+            f"more than that: raise it, up to {math.floor(largest * 1e6) / 1e6:g}"
+        )
     return None
 
 

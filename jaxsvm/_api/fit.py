@@ -53,7 +53,9 @@ def fit(
         coef0 (float): The constant of "poly", 0 by default.
         delta (float): The margin of Weston–Watkins and Crammer–Singer, 1 by default.
         epsilon (float): The half-width of the regression tube, 0.1 by default.
-        nu (float): The most that the share of one-class outliers may be, 0.5 by default.
+        nu (float): In place of C, or in regression of epsilon: at most this share of the rows
+            violates the margin or the tube, and at least this share are support vectors. For
+            "one_class" it bounds the outliers, and is 0.5 by default.
         fit_intercept (bool): True by default.
         class_weight (dict | str): A weight for each label, or "balanced".
         tol (float): The relative duality gap to prove, 1e-4 by default.

@@ -10,9 +10,11 @@ from jax import Array
 from jax.nn import relu
 
 from jaxsvm._core.intercept import centred
+from jaxsvm._core.loss import OneClass
 from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.pytrees import Scalar, cast, pytree
 from jaxsvm._core.roundoff import UNIT
+from jaxsvm._core.sides import settled
 
 
 @pytree
@@ -58,7 +60,10 @@ def prove(problem: Problem, model: Candidate, polish: bool) -> Solution:
     sizes, weights, coefficients = problem.magnitudes, model.weights, model.coefficients
     bias, scores = model.bias, problem.model_scores(weights, model.bias, coefficients)
     penalty = _penalty(problem, model, scores)
-    if polish and problem.intercept:
+    if problem.loss.has_rho:
+        problem, shift = settled(problem, scores)
+        bias, scores = bias + polish * shift, scores + polish * shift[:, None]
+    elif polish and problem.intercept:
         shift = centred(problem, scores, model.multipliers)
         bias, scores = bias + shift, scores + shift[:, None]
 
@@ -79,7 +84,7 @@ def prove(problem: Problem, model: Candidate, polish: bool) -> Solution:
     if weights is None:
         roundoff += hard * scale**2 * jnp.sum(jnp.abs(coefficients) * noise) / 2
     # The sums over the rows and the features round too.
-    linear = jnp.sum(problem.intercept_slope() * bias)
+    linear = problem.unpenalised(bias)
     sums = jnp.abs(
         jnp.stack([dual, penalty, linear, jnp.where(jnp.isinf(objective), 0, objective)])
     )
@@ -96,6 +101,9 @@ def estimate(
     model, loss = candidate(problem, weights, bias, multipliers), problem.loss
     penalty = _penalty(problem, model, scores)
     noise = jnp.finfo(scores.dtype).eps * _typical(problem, model)
+    if loss.has_rho:
+        problem, shift = settled(problem, scores)
+        bias, scores = bias + shift, scores + shift[:, None]
     bias, scores = _with_boundary_inside(problem, model, bias, scores, 8 * noise)
     violations = problem.violations(scores)
     objective, hard, scale = _primal(problem, model, penalty, violations, noise, stretch=True)
@@ -106,7 +114,9 @@ def estimate(
     roundoff = jnp.where(hard, 0, loss.C * bend)
     if weights is None:
         roundoff += noise * jnp.linalg.norm(model.coefficients) / 2
-    linear = jnp.sum(problem.intercept_slope() * bias)
+    linear = problem.unpenalised(bias)
+    if loss.homogeneous:  # the bounds are small differences of large terms
+        roundoff += jnp.finfo(scores.dtype).eps * jnp.abs(linear)
     bounds = objective + linear, dual + linear, roundoff
     return _solution(problem, model, bias, scores, share, scale, *bounds)
 
@@ -131,16 +141,19 @@ def _solution(
     slack = jnp.maximum(objective - dual, 0) + roundoff
     if problem.frozen is not None:  # a working set's gap counts against the whole objective
         whole = jnp.abs(problem.frozen.objective)
-        objective = dual = jnp.maximum(whole, problem.total(multipliers) / 2)
+        least = 0 if problem.loss.has_rho else problem.total(multipliers) / 2
+        objective = dual = jnp.maximum(whole, least)
     optimal = (objective == 0) & ((slack == 0) | problem.loss.nonnegative)
-    gap = jnp.where(optimal, 0, slack / jnp.abs(objective))
+    # The objective of ν-SVC passes through 0 on its way down, while the dual stays below.
+    gap = jnp.where(optimal, 0, slack / jnp.abs(dual if problem.loss.homogeneous else objective))
     gap = jnp.where(jnp.isposinf(objective) & jnp.isinf(problem.loss.C), 1, gap)
     if weights is None:
         multipliers = problem.loss.project(scale * multipliers)
     else:
         weights, coefficients = scale * weights, share * coefficients
     scaled = weights, scale * bias, multipliers, coefficients, scale * scores
-    return Solution(*scaled, objective, dual, roundoff, jnp.where(jnp.isnan(dual), jnp.nan, gap))
+    gap = jnp.where(jnp.isnan(dual), jnp.nan, gap)
+    return Solution(*scaled, objective, dual, roundoff, gap, problem.rho)
 
 
 def _penalty(problem: Problem, model: Candidate, scores: Array) -> Array:
@@ -165,7 +178,7 @@ def _with_boundary_inside(
     problem: Problem, model: Candidate, bias: Array, scores: Array, room: Array
 ) -> tuple[Array, Array]:
     """Lift a one-class model, so that rows on its boundary are inliers however a prediction rounds."""
-    if problem.loss.nonnegative or problem.frozen is not None:
+    if not isinstance(problem.loss, OneClass) or problem.frozen is not None:
         return bias, scores
     inside = (model.multipliers < problem.loss.C) & (problem.weight > 0)[None]
     lift = jnp.max(room - scores, where=inside, initial=0)
@@ -214,6 +227,8 @@ def _dual(
     sizes, own = problem.magnitudes, model.coefficients
     coefficients = problem.coefficients(problem.change(model.balanced))
     imbalance = problem.intercept * jnp.abs(problem.imbalance(model.balanced)).sum()
+    if problem.loss.has_rho:
+        imbalance += jnp.abs(problem.total(problem.change(model.balanced)) - problem.budget())
     # Moving so much of the multipliers, along paths between the classes, balances them exactly.
     stray = len(coefficients) * imbalance
 

@@ -33,6 +33,10 @@ class Loss:
     """Whether each multiplier has bounds of its own."""
     nonnegative: ClassVar[bool] = True
     """Whether the objective is never below 0."""
+    has_rho: ClassVar[bool] = False
+    """Whether one more unknown, ρ, is added to every violation. It fixes the multipliers' sum."""
+    homogeneous: ClassVar[bool] = False
+    """Whether the violations scale with the model, so that ρ is the only unit of the scores."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,14 +78,21 @@ class Loss:
         """Return the objective's own slope in the intercept."""
         return 0.0
 
+    def budget(self, weight: Array) -> Scalar:
+        """Return what the objective gains for each unit of ρ."""
+        return 0.0
+
+    def upward(self, y: Array) -> Array:
+        """Mark the violations whose multipliers pull a row's one score up."""
+        ones = jnp.ones_like(y)[None]
+        return jax.jvp(lambda scores: self.violations(scores, y), (ones,), (ones,))[1] < 0
+
     def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
         """Return nearby feasible multipliers that exert no net pull on the intercept.
 
         Here the side that pulls harder is scaled down.
         """
-        ones = jnp.ones_like(y)[None]
-        upward = jax.jvp(lambda scores: self.violations(scores, y), (ones,), (ones,))[1] < 0
-        mass = multipliers * weight[None]
+        upward, mass = self.upward(y), multipliers * weight[None]
         up, down = jnp.where(upward, mass, 0).sum(), jnp.where(upward, 0, mass).sum()
         shares = jnp.where(up > down, down / up, 1), jnp.where(down > up, up / down, 1)
         return multipliers * jnp.where(upward, *shares)
@@ -143,10 +154,7 @@ class OneClass(Loss):
         return self.nu * self.C * weight.sum()
 
     def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
-        total, wanted = jnp.sum(multipliers[0] * weight), self.intercept_slope(weight)
-        share = (wanted - total) / (self.C * weight.sum() - total)
-        raised = multipliers + share * (self.C - multipliers)
-        return jnp.where(total >= wanted, multipliers * wanted / total, raised)
+        return with_total(multipliers, weight[None], self.intercept_slope(weight), self.C)
 
 
 @pytree
@@ -194,3 +202,10 @@ class CrammerSinger(WestonWatkins):
 
     def values(self, violations: Array) -> Array:
         return violations.max(axis=0)  # the row's own class contributes the 0
+
+
+def with_total(multipliers: Array, weight: Array, wanted: Scalar, upper: Scalar) -> Array:
+    """Draw multipliers towards 0 or towards their upper bound, until their weighted sum is right."""
+    total, room = jnp.sum(multipliers * weight), jnp.sum((upper - multipliers) * weight)
+    raised = multipliers + jnp.minimum((wanted - total) / room, 1) * (upper - multipliers)
+    return jnp.where(total >= wanted, multipliers * (wanted / total), raised)

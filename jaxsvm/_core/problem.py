@@ -1,7 +1,7 @@
 """One SVM problem, and a solution of it."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,8 @@ class Solution:
         objective: The primal value.
         dual: A lower bound on the optimum.
         roundoff: How much of the difference the precision in use cannot vouch for.
-        gap: (objective + roundoff − dual) / objective.
+        gap: (objective + roundoff − dual) / objective. For ν-SVC it is over −dual.
+        rho: For a ν loss, its ρ.
     """
 
     weights: Array | None
@@ -93,6 +94,15 @@ class Solution:
     dual: Array
     roundoff: Array
     gap: Array
+    rho: Array | None = None
+
+    def in_margins(self) -> Self:
+        """Return ν-SVC models, in NumPy or JAX arrays, scaled to a margin of 1 as LIBSVM's are."""
+        assert self.rho is not None
+        unit = abs(self.rho) + (self.rho == 0)
+        parts = {name: getattr(self, name) for name in ("weights", "coefficients", "scores")}
+        scaled: Any = jax.tree.map(lambda part: part / unit[..., None, None], parts)
+        return replace(self, **scaled, bias=self.bias / unit[..., None])
 
     def precision_limited(self, tol: Scalar) -> Array:
         """Say whether round-off is near enough to the gap to keep it from closing."""
@@ -115,6 +125,7 @@ class Problem:
         unit: The objective in the form that the user named, over this one.
         frozen: Where the rows are a working set, the state of the whole problem.
         population: Where some rows only pad, the numbers of the others.
+        rho: For a ν loss, the ρ at which violations are taken. None counts as 0.
     """
 
     operator: Operator
@@ -129,6 +140,7 @@ class Problem:
     unit: Scalar
     frozen: Frozen | None
     population: Array | None
+    rho: Array | None = None
 
     def take(self, rows: Array) -> Self:
         """Return the problem on some of its rows."""
@@ -158,7 +170,8 @@ class Problem:
         return products + bias[:, None] if self.intercept else products
 
     def violations(self, scores: Array) -> Array:
-        return self.loss.violations(scores, self.y)
+        violations = self.loss.violations(scores, self.y)
+        return violations if self.rho is None else violations + self.rho
 
     def at_zero(self) -> tuple[Array, Array]:
         """Return the violations at zero scores, and their slopes as all scores rise."""
@@ -177,10 +190,19 @@ class Problem:
             return -self.frozen.imbalance
         return self.loss.intercept_slope(self.weight)
 
+    def budget(self) -> Scalar:
+        """Return what the multipliers that make the model sum to, for a ν loss."""
+        return self.loss.budget(self.weight) if self.frozen is None else 0.0
+
+    def unpenalised(self, bias: Array) -> Array:
+        """Return the objective's own terms in the intercepts and ρ."""
+        value = jnp.sum(self.intercept_slope() * bias)
+        return value if self.rho is None else value - self.budget() * self.rho
+
     def objective(self, weights: Array, bias: Array) -> Array:
         """Return the primal value of explicit weights, for a finite C."""
         losses = self.loss.values(self.violations(self.scores(weights, bias)))
-        penalty = self.penalty.value(weights) + jnp.sum(self.intercept_slope() * bias)
+        penalty = self.penalty.value(weights) + self.unpenalised(bias)
         return primal(penalty, losses, self.loss.C * self.weight)
 
     def slopes(self, violations: Array) -> Array:
@@ -206,4 +228,5 @@ class Problem:
         zero = jnp.zeros((), self.y.dtype)
         weights = None if width is None else jnp.full((outputs, width), zero)
         multipliers, scores = (jnp.full((k, len(self.y)), zero) for k in (constraints, outputs))
-        return Solution(weights, scores[:, 0], multipliers, scores, scores, zero, zero, zero, zero)
+        figures = zero, zero, zero, zero, zero if self.loss.has_rho else None
+        return Solution(weights, scores[:, 0], multipliers, scores, scores, *figures)

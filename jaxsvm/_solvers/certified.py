@@ -75,6 +75,8 @@ class Certified(Solver):
         slack = jnp.where(size < 1e30, found.gap * size, size)
         distance = slack / jnp.maximum(jnp.where(found.objective < 0, size, found.dual), 1e-30)
         distance = jnp.minimum(distance, jnp.where(size < 1e30, 1e12 * found.gap, jnp.inf))
+        if problem.loss.homogeneous and problem.frozen is None:  # both bounds shrink on the way
+            distance = found.gap * jnp.abs(found.dual)
         progress = distance < incumbent.record / 2
 
         idle = jnp.where(progress, 0, incumbent.idle + 1)

@@ -2,7 +2,8 @@
 
 Two multipliers move at a time, so that they stay balanced. The first has the steepest slope, and
 its partner promises the largest gain (Fan, Chen and Lin, 2005). The variables here are the signed,
-weighted multipliers: one rises as much as the other falls.
+weighted multipliers: one rises as much as the other falls. With a ν loss both are on one side, and
+the sides take turns.
 """
 
 from typing import Any
@@ -16,6 +17,7 @@ from jaxsvm._core.intercept import middle
 from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.projections import project_box
 from jaxsvm._core.pytrees import pytree, static
+from jaxsvm._core.sides import filled
 from jaxsvm._runtime.loops import at, folded, put
 from jaxsvm._solvers.base import Cost, Shape
 from jaxsvm._solvers.certified import Certified, Incumbent, next_threshold
@@ -65,9 +67,11 @@ class SMO(Certified):
 
     @jax.default_matmul_precision("highest")
     def init(self, problem: Problem, geometry: None, warm_start: Solution) -> State:
-        multipliers = _balanced(problem, problem.loss.project(warm_start.multipliers))
+        balanced = filled if problem.loss.has_rho else _balanced
+        multipliers = balanced(problem, problem.loss.project(warm_start.multipliers))
         scores = _scores(problem, warm_start.bias, multipliers)
-        threshold = jnp.asarray(FIRST_THRESHOLD * problem.scale(), scores.dtype)
+        scale = scores.std() if problem.loss.homogeneous else problem.scale()
+        threshold = jnp.asarray(FIRST_THRESHOLD * scale, scores.dtype)
         return State(multipliers, warm_start.bias, scores, threshold, Incumbent.first(problem))
 
     @jax.default_matmul_precision("highest")
@@ -84,12 +88,15 @@ class SMO(Certified):
         values, slopes, violation = (_move_in_turn if self.in_turn else _move_together)(
             gram.matrix,
             (diagonal + softness, softness if problem.loss.squared else None, lower, upper),
+            signs > 0 if problem.loss.has_rho else None,
             (values, signs * slopes.ravel()),
             state.threshold,
             moves,
         )
         multipliers = _unsigned(problem, values)
-        bias = state.bias + _intercept(slopes, values < upper, values > lower)
+        bias = state.bias  # the estimate finds that of a ν loss
+        if not problem.loss.has_rho:
+            bias += _intercept(slopes, values < upper, values > lower)
         scores = _scores(problem, bias, multipliers)
         found = estimate(problem, None, bias, multipliers, scores)
         threshold = next_threshold(problem, state.threshold, violation, found.gap)
@@ -135,6 +142,7 @@ def _unsigned(problem: Problem, values: Array) -> Array:
 def _move(
     matrix: Array,
     constants: tuple[Array, Array | None, Array, Array],
+    sides: Array | None,
     start: tuple[Array, Array],
     threshold: Array,
     moves: Array,
@@ -143,7 +151,8 @@ def _move(
     """Move pairs until their slopes differ by less than the threshold, or the moves are spent.
 
     Returns:
-        The variables, their slopes, and the last pair's difference in slope.
+        The variables, their slopes, and the last pair's difference in slope. With `sides`, that is
+        the larger of the last two.
     """
     diagonal, softness, lower, upper = constants
     rows, flat = jnp.int32(len(matrix)), jnp.finfo(matrix.dtype).eps
@@ -151,29 +160,39 @@ def _move(
     def row(index: Array) -> Array:
         return jnp.tile(at(matrix, lax.rem(index, rows)), len(lower) // len(matrix))
 
+    def violation(pending: Array) -> Array:
+        return pending[3] if sides is None else jnp.maximum(pending[3], pending[4])
+
     def move(carry: Any) -> Any:
-        (values, slopes), (i, j), (raised, lowered, size, _), left = carry
+        (values, slopes), (i, j), (raised, lowered, size, *before), left = carry
         values = assign(assign(values, raised, i), lowered, j)  # a pass late, and so in place
         slopes -= size * (row(i) - row(j))
         if softness is not None:
             slopes = assign(slopes, at(slopes, i) - size * at(softness, i), i)
             slopes = assign(slopes, at(slopes, j) + size * at(softness, j), j)
 
-        i = _argmax(slopes, values < upper)
+        turn = True if sides is None else sides == (left & 1 == 0)
+        i = _argmax(slopes, (values < upper) & turn)
         lead, sums = at(slopes, i) - slopes, at(diagonal, i) + diagonal
-        curvature = project_box(sums - 2 * row(i), flat * sums + 1e-30, jnp.inf)
-        j = _argmax(lead * jnp.abs(lead) / curvature, values > lower)
+        curvature = project_box(sums - 2 * row(i), flat * jnp.abs(sums) + 1e-30, jnp.inf)
+        j = _argmax(lead * jnp.abs(lead) / curvature, (values > lower) & turn)
         rise, fall = at(upper, i) - at(values, i), at(values, j) - at(lower, j)
         size = jnp.clip(OVERSHOOT * at(lead, j) / at(curvature, j), 0, jnp.minimum(rise, fall))
+        if sides is not None:  # a side may have no pair left to move
+            size *= at(turn, i) & at(turn, j)
         raised = jnp.where(size < rise, at(values, i) + size, at(upper, i))
         lowered = jnp.where(size < fall, at(values, j) - size, at(lower, j))
-        pending = jnp.stack([raised, lowered, size, at(lead, j) * (size > 0)])
+        leads = [at(lead, j) * (size > 0), *before[:-1]]
+        pending = jnp.stack([raised, lowered, size, *leads])
         return (values, slopes), (i, j), pending, left - 1
 
     first, zero = jnp.int32(0), jnp.zeros_like(threshold)
-    idle = start, (first, first), jnp.stack([start[0][0], start[0][0], zero, zero + jnp.inf]), moves
-    point, _, last, _ = lax.while_loop(lambda c: (c[2][3] > threshold) & (c[3] > 0), move, idle)
-    return *point, last[3]
+    unseen = [zero + jnp.inf] * (1 if sides is None else 2)
+    idle = start, (first, first), jnp.stack([start[0][0], start[0][0], zero, *unseen]), moves
+    point, _, last, _ = lax.while_loop(
+        lambda c: (violation(c[2]) > threshold) & (c[3] > 0), move, idle
+    )
+    return *point, violation(last)
 
 
 @jax.custom_batching.sequential_vmap

@@ -33,6 +33,7 @@ class Results:
         arrays: Any = [np.zeros((cells, *size), dtype) for size in sizes]
         arrays[-1][:] = np.nan
         weights: Any = shape.width and np.zeros((cells, outputs, shape.width), dtype)
+        arrays.append(np.zeros(cells, dtype) if shape.loss.has_rho else None)
         return cls(Solution(weights, *arrays), np.zeros((cells, 0)), np.zeros(cells, bool))
 
     @classmethod

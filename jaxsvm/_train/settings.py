@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.loss import Binary, CrammerSinger, Loss, OneClass, Pair, Regression, WestonWatkins
+from jaxsvm._core.nu import NuBinary, NuPair, NuRegression
 from jaxsvm._core.problem import Penalty
 from jaxsvm._core.pytrees import Scalar
 from jaxsvm._solvers.base import Shape, Solver
@@ -25,13 +26,21 @@ MakeLoss = Callable[["Settings", Scalar, int], Loss]
 
 def _hinge(settings: "Settings", C: Scalar, classes: int) -> Loss:
     squared, strategy = settings.loss == "squared_hinge", settings.strategy(classes)
+    if settings.nu is not None:
+        return (NuPair if strategy == "ovo" else NuBinary)(1.0, False, nu=settings.nu)
     if strategy in _JOINT:
         return _JOINT[strategy](C, squared, settings.delta, classes)
     return Pair(C, squared) if strategy == "ovo" else Binary(C, squared)
 
 
 def _tube(settings: "Settings", C: Scalar, classes: int) -> Loss:
+    if settings.nu is not None:
+        return NuRegression(C, False, 0.0, nu=settings.nu)
     return Regression(C, settings.loss.startswith("squared"), settings.epsilon)
+
+
+def _one_class(settings: "Settings", C: Scalar, classes: int) -> Loss:
+    return OneClass(1.0, False, 0.5 if settings.nu is None else settings.nu)
 
 
 _JOINT = {"weston_watkins": WestonWatkins, "crammer_singer": CrammerSinger}
@@ -40,7 +49,7 @@ LOSSES: dict[str, tuple[str, MakeLoss]] = {
     "squared_hinge": ("classification", _hinge),
     "epsilon_insensitive": ("regression", _tube),
     "squared_epsilon_insensitive": ("regression", _tube),
-    "one_class": ("one_class", lambda settings, *_: OneClass(1.0, False, settings.nu)),
+    "one_class": ("one_class", _one_class),
 }
 """The task of each loss, and what makes it."""
 
@@ -84,7 +93,7 @@ class Settings:
     coef0: Scalar = 0.0
     delta: Scalar = 1.0
     epsilon: Scalar = 0.1
-    nu: Scalar = 0.5
+    nu: Scalar | None = None
     fit_intercept: bool = True
     class_weight: Mapping[Any, float] | str | None = None
     tol: Scalar = 1e-4
@@ -103,6 +112,8 @@ class Settings:
             raise ValueError(f"solver must be None, {kinds}: {self.solver!r}")
         if self.C is not None and self.reg is not None:
             raise ValueError("give C or reg, not both: reg = 1 / (C × total weight)")
+        if self.nu_svc and (self.C is not None or self.reg is not None):
+            raise ValueError("a classifier takes nu in place of C or reg: give only one of them")
 
     def change(self, changes: Mapping[str, Any]) -> "Settings":
         """Return these settings with other values for some keywords, the solver's included.
@@ -126,6 +137,11 @@ class Settings:
         return LOSSES[self.loss][0]
 
     @property
+    def nu_svc(self) -> bool:
+        """Whether this is a classifier with nu in place of C."""
+        return self.task == "classification" and self.nu is not None
+
+    @property
     def optax(self) -> OptaxSolver | None:
         """The solver, if it is one that follows an Optax optimiser."""
         return self.solver if isinstance(self.solver, OptaxSolver) else None
@@ -144,7 +160,7 @@ class Settings:
         """Return how the classes are told apart, or None where there are at most two."""
         if classes <= 2:
             return None
-        paired = self.kernel != "linear" or isinstance(self.solver, DualAscent)
+        paired = self.kernel != "linear" or isinstance(self.solver, DualAscent) or self.nu_svc
         return self.multiclass or ("ovo" if paired else "weston_watkins")
 
     def effective(self, classes: int) -> list[str]:
@@ -153,16 +169,15 @@ class Settings:
 
     def _used(self, classes: int) -> list[str]:
         applies = {
-            "C": self.task != "one_class",
-            "reg": self.task != "one_class",
+            "C": self.task != "one_class" and not self.nu_svc,
+            "reg": self.task != "one_class" and not self.nu_svc,
             "l1_ratio": self.penalty == "elastic_net",
             "multiclass": classes > 2,
             "gamma": self.kernel in ("rbf", "poly"),
             "degree": self.kernel == "poly",
             "coef0": self.kernel == "poly",
             "delta": self.strategy(classes) in _JOINT,
-            "epsilon": self.task == "regression",
-            "nu": self.task == "one_class",
+            "epsilon": self.task == "regression" and self.nu is None,
             "class_weight": self.task == "classification",
             "max_iter": not self.optax,
         }
@@ -180,6 +195,13 @@ class Settings:
             ),
             "Crammer–Singer has no squared form: use loss='hinge' or another multiclass": (
                 strategy == "crammer_singer" and self.loss == "squared_hinge"
+            ),
+            "nu needs fit_intercept=True, penalty='l2' and a loss that is not squared": (
+                self.nu is not None
+                and (self.loss.startswith("squared") or not (self.fit_intercept and l2))
+            ),
+            "nu needs two classes at a time: use multiclass='ovo' or 'ovr'": (
+                self.nu_svc and strategy in _JOINT
             ),
             "the one-class SVM needs fit_intercept=True and penalty='l2'": (
                 self.task == "one_class" and not (self.fit_intercept and l2)
@@ -258,9 +280,8 @@ def check_effective(
 
 
 def _number(name: str, value: Any) -> Any:
-    words = {"C": (None,), "reg": (None,), "max_iter": (None,), "gamma": ("scale", "auto")}.get(
-        name, ()
-    )
+    optional = name in ("C", "reg", "nu", "max_iter")
+    words = ("scale", "auto") if name == "gamma" else (None,) * optional
     if isinstance(value, jax.core.Tracer) or (isinstance(value, str | None) and value in words):
         return value
     if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:

@@ -40,6 +40,7 @@ class Trained:
         gaps: Shape (runs, parts).
         double: Whether a part was solved in float64, shape (runs, parts).
         histories: Shape (runs × parts, steps), each padded with NaN.
+        largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
         plans: The plans that ran, each with the stages of it that did.
     """
 
@@ -56,6 +57,7 @@ class Trained:
     gaps: np.ndarray
     double: np.ndarray
     histories: np.ndarray
+    largest_nu: np.ndarray | None = None
     plans: list[tuple[Plan, list[Stage]]] = field(default_factory=list)
     _lock: Any = field(default_factory=threading.Lock)
 
@@ -69,6 +71,7 @@ class Trained:
         Padding is row −1. A cell that has a result already keeps the one with the smaller gap.
         """
         found, parts = results.solution, self.gaps.shape[1]
+        found = found.in_margins() if self.settings[0].nu_svc else found
         weights, bias = self._linear_model(dataset, rows, found)
         runs, own = np.divmod(cells.ravel(), parts)
         old, outputs = self.gaps[runs, own], bias.shape[1]
@@ -138,7 +141,7 @@ class Trained:
         if not settings.hard and not self.objective(run) < limit:
             return np.nan
         gap = self.gaps[run].max()  # other losses are never negative, so 0 is a lower bound too
-        return float(gap if settings.task == "one_class" else np.minimum(gap, 1))
+        return float(gap if settings.task == "one_class" or settings.nu_svc else np.minimum(gap, 1))
 
     def history(self, run: int) -> np.ndarray:
         """Return a run's objective after each step. A part that has ended keeps its last."""

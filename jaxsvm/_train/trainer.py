@@ -11,6 +11,7 @@ import scipy.sparse
 
 from jaxsvm._core.kernels import Kernel, contrast
 from jaxsvm._core.multiclass import pairs
+from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
 from jaxsvm._data.blocks import Matrix, rounded_up
 from jaxsvm._data.dataset import Dataset
@@ -85,6 +86,12 @@ class Trainer:
         paired = strategy == "ovo" and runs.targets is None and data.stack == 1
         subsets, numbers = self._subsets(first, paired, cells.tol.shape)
         trained = self._blank(runs, dataset, cells, scored=not paired)
+        if first.nu_svc:  # the runs whose classes cannot meet it get no steps
+            largest = self._largest_nu(labels, cells, strategy)
+            trained.largest_nu = np.tile(largest, data.stack)
+            cells = replace(
+                cells, max_iter=np.where(cells.loss.nu > largest[:, None], 0, cells.max_iter)
+            )
         cells = jax.tree.map(lambda leaf: np.tile(leaf.ravel(), data.stack), cells)
         with self._progress.part(1 / parts):
             for group in _alike(subsets):
@@ -169,6 +176,13 @@ class Trainer:
             split_classes(cells, first.strategy(len(data.classes)), len(data.classes)),
         )
 
+    def _largest_nu(self, labels: Labels, cells: Any, strategy: str | None) -> np.ndarray:
+        """Return the largest nu that the classes of each run can meet, with room for rounding."""
+        tables = zip(labels.targets[cells.target[:, 0]], cells.fold[:, 0], strict=True)
+        classes = len(self.data.classes)
+        totals = [np.bincount(y.astype(int), labels.weights[fold], classes) for y, fold in tables]
+        return largest_nu(np.array(totals), strategy) * (1 + 4 * np.finfo(float).eps)
+
     def _subsets(
         self, settings: Settings, paired: bool, shape: tuple[int, int]
     ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -225,7 +239,7 @@ class Trainer:
     ) -> None:
         """Solve the cells on subsets of like sizes: all at once if small, and then what is left."""
         job = _job(dataset, settings, labels, index(cells, numbers), max(map(len, subsets)))
-        left, progress = np.ones(numbers.shape, bool), self._progress
+        left, progress = cells.max_iter[numbers] > 0, self._progress
         if plan := plans.small_plan(job, self.placement):
             real = np.arange(plan.shape.rows) < np.array([len(one) for one in subsets])[:, None]
             rows = np.full(real.shape, -1)

@@ -15,9 +15,11 @@ from jax import Array
 
 from jaxsvm._core.certificate import estimate
 from jaxsvm._core.intercept import best_shift
+from jaxsvm._core.loss import OneClass
 from jaxsvm._core.operators import Known
 from jaxsvm._core.problem import Frozen, Solution
 from jaxsvm._core.pytrees import cast, index
+from jaxsvm._core.sides import filled
 from jaxsvm._data.kernel_cache import KernelCache
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._runtime.progress import Progress
@@ -58,7 +60,7 @@ def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Pr
 def _first_point(batch: Batch, cell: Any) -> Any:
     """Return zeros, or for a one-class model a random share nu of the rows: its sum is fixed."""
     start = index(Results.blank(1, batch.plan.shape, np.float64).solution, 0)
-    if not cell.loss.nonnegative:
+    if isinstance(cell.loss, OneClass):
         weight = batch.labels.weights[cell.fold]
         order = np.random.default_rng(0).permutation(len(weight))
         start.multipliers[0, order] = np.cumsum(weight[order]) <= cell.loss.intercept_slope(weight)
@@ -102,12 +104,13 @@ def _solve(
         progress.add(0, gap)
 
         rows = _choose(violations, free, size, random)
-        level = found.objective if np.isfinite(found.objective) else found.dual
+        level = found.objective
+        level = level if np.isfinite(level) and not cell.loss.homogeneous else found.dual
         imbalance = counted.sum(axis=1) - slope
         frozen = Frozen(multipliers[:, rows], products[:, rows], imbalance, level)  # type: ignore[arg-type]
         goal = float(np.clip(gap / 200, 0.4 * cell.tol, max(cell.tol, 0.002)))
         easier = replace(cell, tol=np.float64(goal), max_iter=np.float64(np.inf))
-        solved = _solve_part(batch, stage, rows, frozen, easier, bias, progress.unseen())
+        solved = _solve_part(batch, stage, rows, frozen, easier, bias, found.rho, progress.unseen())
         if np.isnan(solved.gap):  # as where the kernel is not positive semidefinite
             return replace(found, gap=np.nan), np.array(history)
         idle += PATIENCE * (solved.gap > 10 * goal)  # more rounds would stall in the same way
@@ -122,6 +125,7 @@ def _solve_part(
     frozen: Any,
     cell: Cell,
     bias: np.ndarray,
+    rho: np.ndarray | None,
     progress: Progress,
 ) -> Any:
     """Solve one cell on a working set, in the precision of the stage."""
@@ -132,6 +136,7 @@ def _solve_part(
     results = Results.blank(1, plan.shape, stage.dtype)
     start = {
         "bias": bias,
+        "rho": rho,
         "multipliers": frozen.multipliers,
         "scores": frozen.scores + bias[:, None],
     }
@@ -146,6 +151,7 @@ def _feasible(shared: Shared, cell: Cell, multipliers: Array) -> tuple[Array, Ar
     """Return feasible multipliers, their coefficients, and the objective's slope in the intercept."""
     problem = cell.problem(shared)
     multipliers = problem.loss.project(multipliers)
+    multipliers = filled(problem, multipliers) if problem.loss.has_rho else multipliers
     return multipliers, problem.coefficients(multipliers), jnp.asarray(problem.intercept_slope())
 
 
@@ -154,9 +160,11 @@ def _assess(shared: Shared, cell: Cell, bias: Array, multipliers: Array) -> Any:
     """Return the solution, its intercept, and each row's KKT violation and whether it is free."""
     problem, loss = cell.problem(shared), cell.loss
     products = problem.operator.inner(multipliers)
-    if not loss.nonnegative:  # a one-class intercept starts far from its range
+    if isinstance(loss, OneClass):  # a one-class intercept starts far from its range
         bias += best_shift(problem, products + bias[:, None])
     found = estimate(problem, None, bias, multipliers, products + bias[:, None])
+    if loss.has_rho:
+        problem, bias = replace(problem, rho=found.rho), found.bias
     slope = problem.violations(products + bias[:, None]) - loss.softness * multipliers
     # A multiplier that a small step along its slope leaves in place is content; the further its
     # slope is from changing sign, the less it matters.

@@ -60,7 +60,7 @@ class CoordinateDescent(Certified):
 
     deflated: bool = static(default=False)
     name = "coordinate"
-    needs = "kernel='linear', penalty='l2', and neither Crammer–Singer nor loss='one_class'"
+    needs = "kernel='linear', penalty='l2', and no nu, Crammer–Singer or loss='one_class'"
 
     def __str__(self) -> str:
         return self.name + " (deflated)" * self.deflated
@@ -71,7 +71,8 @@ class CoordinateDescent(Certified):
 
     def supports(self, shape: Shape) -> bool:
         loss = shape.loss
-        return shape.width is not None and loss.box and loss.nonnegative and not shape.lasso
+        plain = loss.box and loss.nonnegative and not loss.has_rho
+        return shape.width is not None and plain and not shape.lasso
 
     def cost(self, shape: Shape) -> Cost:
         plain = super().cost(shape)

@@ -44,7 +44,7 @@ class Descent(OptaxSolver):
 
     OWN = "steps", "batch_size", "seed", "init_scale"
     name = "Descent"
-    needs = "kernel='linear', a finite C and a loss other than 'one_class'"
+    needs = "kernel='linear', a finite C, no nu, and a loss other than 'one_class'"
     invariant = False
 
     def __init__(
@@ -62,7 +62,8 @@ class Descent(OptaxSolver):
 
     def supports(self, shape: Shape) -> bool:
         hard = isinstance(shape.loss.C, float) and math.isinf(shape.loss.C)
-        return shape.width is not None and shape.loss.nonnegative and not hard
+        plain = shape.loss.nonnegative and not shape.loss.has_rho
+        return shape.width is not None and plain and not hard
 
     def cost(self, shape: Shape) -> Cost:
         whole = super().cost(shape)

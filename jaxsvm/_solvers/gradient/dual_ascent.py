@@ -37,13 +37,13 @@ class DualAscent(OptaxSolver):
 
     OWN = ("steps",)
     name = "DualAscent"
-    needs = "a hinge loss, penalty='l2' and two classes, 'ovr' or 'ovo'"
+    needs = "a hinge loss without nu, penalty='l2' and two classes, 'ovr' or 'ovo'"
 
     def __init__(self, optimizer: Optimizer, *, steps: int = 1000, **options: Any) -> None:
         super().__init__(optimizer, steps=steps, **options)
 
     def supports(self, shape: Shape) -> bool:
-        return isinstance(shape.loss, Binary) and not shape.lasso
+        return isinstance(shape.loss, Binary) and not (shape.lasso or shape.loss.has_rho)
 
     def init(self, problem: Problem, geometry: None, warm_start: Solution) -> State:
         alpha = jnp.zeros_like(problem.y)

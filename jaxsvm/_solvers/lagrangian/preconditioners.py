@@ -2,6 +2,7 @@
 
 That Hessian is diag(stiffness) + Σᵢ Dᵢ ⊗ xᵢxᵢᵀ, where Dᵢ is the curvature of row i's smoothed
 loss in its scores. Parameters have shape (outputs, features + 1), with the intercept last.
+For a ν loss, ρ follows in one more column.
 """
 
 from collections.abc import Callable
@@ -65,6 +66,11 @@ def spectral(
     inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
 
     def apply(gradient: Array) -> Array:
+        if not problem.loss.has_rho:
+            return without_rho(gradient)
+        return jnp.column_stack([without_rho(gradient[:, :-1]), gradient[:, -1] / curvature])
+
+    def without_rho(gradient: Array) -> Array:
         centred = gradient[:, :-1] - gradient[:, -1:] * spectrum.mean[None]
         if spectrum.axes is None:
             step = centred * inverse
@@ -97,6 +103,9 @@ def newton(
     X = jnp.pad(problem.operator.dense(), ((0, 0), (0, 1)), constant_values=problem.intercept)
     hessian = jnp.einsum("kdln,ne->kdle", jnp.einsum("knl,nd->kdln", curvature, X), X)
     hessian = hessian.reshape(2 * (outputs * X.shape[1],))
+    if problem.loss.has_rho:  # it moves every violation, and as fast as the intercept does
+        border = -sigma * stride * problem.coefficients(_curved(problem, z).astype(dtype)) @ X
+        hessian = jnp.block([[hessian, border.T], [border, hessian[-1:, -1:]]])
 
     # A sample stands for `stride` rows each and misses what fewer rows than that hold. Even the
     # full Hessian is singular along the intercept while no row is curved.
@@ -104,7 +113,9 @@ def newton(
     diagonal = jnp.column_stack(
         [
             stiffness + unseen * spectrum.variances[None],
-            jnp.full(outputs, 1e-3 * sigma * problem.weight.max(), dtype),
+            jnp.full(
+                (outputs, 1 + problem.loss.has_rho), 1e-3 * sigma * problem.weight.max(), dtype
+            ),
         ]
     ).ravel()
     diagonal += 32 * jnp.finfo(dtype).eps * jnp.diagonal(hessian)

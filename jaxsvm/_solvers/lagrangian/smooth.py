@@ -6,6 +6,7 @@ z = (α₀ + σr)/(1 + σq). The L1 penalty, max_μ μ·w over |μ| ≤ lasso, i
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -17,6 +18,13 @@ from jaxsvm._core.projections import project_box
 from jaxsvm._core.pytrees import pytree
 from jaxsvm._solvers.lagrangian.preconditioners import Preconditioner
 from jaxsvm.losses import l2_penalty
+
+
+def unpack(problem: Problem, params: Array) -> tuple[Problem, Array, Array]:
+    """Return the problem at the parameters' ρ, their weights and their intercepts."""
+    if problem.loss.has_rho:
+        problem, params = replace(problem, rho=params[0, -1]), params[:, :-1]
+    return problem, params[:, :-1], params[:, -1]
 
 
 @pytree
@@ -77,9 +85,10 @@ class Smoothed:
         """The slope of z in the violations."""
         return self.sigma / (1 + self.sigma * self.problem.loss.softness)
 
-    def z(self, scores: Array) -> Array:
-        """Return z for the scores of some parameters."""
-        return self.gain * (self.anchor / self.sigma + self._violations(scores))
+    def z(self, params: Array, scores: Array) -> Array:
+        """Return z for some parameters, whose scores are given."""
+        violations = self._violations(unpack(self.problem, params)[0], scores)
+        return self.gain * (self.anchor / self.sigma + violations)
 
     def objective(self, params: Array, z: Array) -> Array:
         """Return the smoothed objective of parameters whose z is given.
@@ -87,11 +96,11 @@ class Smoothed:
         A maximum has the slope of its best term, so the maximisers count as constants. The
         gradient then needs no scores, and costs one product with X.
         """
-        problem, weights, bias = self.problem, params[:, :-1], params[:, -1]
+        problem, weights, bias = unpack(self.problem, params)
         alpha = problem.loss.project(z)
-        losses = problem.change(alpha) * self._violations(problem.scores(weights, bias))
+        losses = problem.change(alpha) * self._violations(problem, problem.scores(weights, bias))
         losses -= (problem.loss.softness * alpha**2 + (alpha - self.anchor) ** 2 / self.sigma) / 2
-        linear = problem.intercept * jnp.sum(problem.intercept_slope() * bias)
+        linear = problem.intercept * problem.unpenalised(bias)
         return self.penalty(weights) + problem.total(losses) + linear
 
     def penalty(self, weights: Array) -> Array:
@@ -118,15 +127,15 @@ class Smoothed:
         """Return the diagonal Hessian of the smoothed penalty."""
         return jax.jvp(self.penalty_gradient, (weights,), (jnp.ones_like(weights),))[1]
 
-    def _violations(self, scores: Array) -> Array:
-        return self.problem.violations(scores if self.residual is None else scores + self.residual)
+    def _violations(self, problem: Problem, scores: Array) -> Array:
+        return problem.violations(scores if self.residual is None else scores + self.residual)
 
     def move(self, params: Array, z: Array, direction: Array, slope: Array) -> tuple[Array, Array]:
         """Go to the minimum along a direction. z is linear in the step, so one product does."""
-        problem = self.problem
-        weights, along = params[:, :-1], direction[:, :-1]
-        scores = problem.scores(along, direction[:, -1])
+        problem, along, rise = unpack(self.problem, direction)
+        weights, scores = unpack(problem, params)[1], problem.scores(along, rise)
         change = jax.jvp(problem.violations, (scores,), (scores,))[1]
+        change = change if problem.rho is None else change + problem.rho
 
         def slope_at(step: Array) -> Array:
             # Only differences from step 0 are summed: the terms themselves cancel to rounding.

@@ -23,7 +23,7 @@ from jaxsvm._solvers.base import Cost, Shape
 from jaxsvm._solvers.certified import Certified, Incumbent
 from jaxsvm._solvers.lagrangian.low_rank import LowRank
 from jaxsvm._solvers.lagrangian.preconditioners import Spectrum, newton, spectral
-from jaxsvm._solvers.lagrangian.smooth import Memory, Smoothed
+from jaxsvm._solvers.lagrangian.smooth import Memory, Smoothed, unpack
 
 MEMORY = 10
 """The pairs that L-BFGS keeps, across moves of the multipliers."""
@@ -57,7 +57,7 @@ class State:
     """Where the solver stands.
 
     Attributes:
-        params: The weights of the explicit rows, with the intercepts as a last column.
+        params: The weights of the explicit rows, then a column for the intercepts and any ρ.
         scores: Their scores.
         memory: What L-BFGS remembers.
         anchor: The point about which the loss is smoothed.
@@ -144,7 +144,8 @@ class Lagrangian(Certified):
         if geometry.low_rank and self.least_residual:
             futile = geometry.low_rank.residual_share < self.least_residual
             incumbent = replace(incumbent, idle=jnp.where(futile, self.patience, incumbent.idle))
-        params = jnp.column_stack([weights, warm_start.bias])
+        rho = [] if warm_start.rho is None else [warm_start.rho[None]]
+        params = jnp.column_stack([weights, warm_start.bias, *rho])
         pairs = jnp.zeros(
             (self.inner_steps if self.newton_rows else MEMORY, *params.shape), pull.dtype
         )
@@ -169,7 +170,8 @@ class Lagrangian(Certified):
         smoothed = Smoothed(
             explicit, anchor.multipliers, sigmas, anchor.residual, anchor.lasso, lasso_gain
         )
-        z, stiffness = smoothed.z(state.scores), smoothed.stiffness(state.params[:, :-1])
+        z = smoothed.z(state.params, state.scores)
+        stiffness = smoothed.stiffness(unpack(problem, state.params)[1])
         hessian = explicit, geometry.spectrum, stiffness, z, smoothed.gain
         precondition = (
             newton(*hessian, self.newton_rows) if self.newton_rows else spectral(*hessian)
@@ -178,7 +180,7 @@ class Lagrangian(Certified):
             state.params, z, state.memory, precondition, self.inner_steps
         )
         memory = state.memory if self.newton_rows else memory  # a fresh Hessian knows better
-        scores = explicit.scores(params[:, :-1], params[:, -1])
+        scores = explicit.scores(*unpack(problem, params)[1:])
         state = replace(state, params=params, scores=scores, memory=memory)
 
         multipliers = problem.loss.project(z)
@@ -198,7 +200,11 @@ class Lagrangian(Certified):
 def _first_sigma(problem: Problem, geometry: Geometry, warm_start: Solution) -> Array:
     """Start with the violated rows on the curved part of their loss, and with a mild Hessian."""
     loss, heaviest = problem.loss, problem.weight.max()
-    sigma = loss.C * (16 if loss.squared else 0.5 / problem.scale())
+    scale = problem.scale()
+    if loss.homogeneous:  # the scale is ρ, which is about this where the classes are well apart
+        widest = loss.budget(problem.weight) * geometry.spectrum.variances.max() / 4
+        scale = jnp.where(warm_start.objective != 0, jnp.std(warm_start.scores), widest)
+    sigma = loss.C * (16 if loss.squared else 0.5 / scale)
     if geometry.low_rank:
         first = jnp.minimum(sigma, 1 / (heaviest * geometry.low_rank.largest))
     else:
@@ -220,7 +226,7 @@ def _move(
     The decrement estimates what is left of that problem, and with a ridge `bound` bounds it.
     """
     problem, point = smoothed.problem, Anchor(multipliers)
-    weights, bias, scores = state.params[:, :-1], state.params[:, -1], state.scores
+    (_, weights, bias), scores = unpack(problem, state.params), state.scores
     if (lasso := problem.penalty.lasso) is not None:
         mu = smoothed.lasso_multipliers(weights)
         point, moved = replace(point, lasso=mu), moved + jnp.nansum(smoothed.lasso_moves(mu))
@@ -244,10 +250,8 @@ def _move_low_rank(
     operator, anchor, previous = problem.operator, state.anchor, state.previous
     assert previous is not None
     coefficients = problem.coefficients(problem.change(multipliers))
-    weights, bias = (
-        None if operator.width is None else operator.adjoint(coefficients),
-        state.params[:, -1],
-    )
+    weights = None if operator.width is None else operator.adjoint(coefficients)
+    *_, bias = unpack(problem, state.params)
     products = problem.model_scores(weights, 0 * bias, coefficients)
     residual = products - low_rank.factor.inner(coefficients)
     found = estimate(problem, weights, bias, multipliers, problem.shifted(products, bias))

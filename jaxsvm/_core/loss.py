@@ -205,7 +205,9 @@ class CrammerSinger(WestonWatkins):
 
 
 def with_total(multipliers: Array, weight: Array, wanted: Scalar, upper: Scalar) -> Array:
-    """Draw multipliers towards 0 or towards their upper bound, until their weighted sum is right."""
-    total, room = jnp.sum(multipliers * weight), jnp.sum((upper - multipliers) * weight)
-    raised = multipliers + jnp.minimum((wanted - total) / room, 1) * (upper - multipliers)
+    """Draw multipliers towards 0 or their upper bound, until their weighted sum is right."""
+    total, support = jnp.sum(multipliers * weight), upper * (multipliers > 0)
+    enough = jnp.sum(support * weight) >= wanted * (1 - 4 * jnp.finfo(total.dtype).eps)
+    room = jnp.where(enough, support, upper) - multipliers  # zeros stay, if the others suffice
+    raised = multipliers + jnp.minimum((wanted - total) / jnp.sum(room * weight), 1) * room
     return jnp.where(total >= wanted, multipliers * (wanted / total), raised)

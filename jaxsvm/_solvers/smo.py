@@ -6,6 +6,7 @@ weighted multipliers: one rises as much as the other falls. With a ν loss both 
 the sides take turns.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -32,10 +33,11 @@ MOVES = 3
 
 @pytree
 class State:
-    """The dual point, its intercept and scores, and the KKT violation to get below."""
+    """The dual point, its intercept, ρ and scores, and the KKT violation to get below."""
 
     multipliers: Array
     bias: Array
+    rho: Array | None
     scores: Array
     threshold: Array
     incumbent: Incumbent
@@ -72,7 +74,8 @@ class SMO(Certified):
         scores = _scores(problem, warm_start.bias, multipliers)
         scale = scores.std() if problem.loss.homogeneous else problem.scale()
         threshold = jnp.asarray(FIRST_THRESHOLD * scale, scores.dtype)
-        return State(multipliers, warm_start.bias, scores, threshold, Incumbent.first(problem))
+        point = multipliers, warm_start.bias, warm_start.rho, scores
+        return State(*point, threshold, Incumbent.first(problem))
 
     @jax.default_matmul_precision("highest")
     def step(
@@ -80,7 +83,9 @@ class SMO(Certified):
     ) -> tuple[State, Array]:
         gram: Any = problem.operator
         signs, values, lower, upper = _signed(problem, state.multipliers)
-        slopes = problem.violations(state.scores) - problem.loss.softness * state.multipliers
+        # Slopes are compared in few digits, so those of the free variables must be near 0.
+        slopes = replace(problem, rho=state.rho).violations(state.scores)
+        slopes -= problem.loss.softness * state.multipliers
         softness = jnp.where(problem.weight > 0, problem.loss.softness / problem.weight, 0)
         softness, diagonal = (jnp.tile(one, len(slopes)) for one in (softness, gram.diagonal()))
         # `vmap` steps every cell, so one that is done gets no moves.
@@ -94,14 +99,17 @@ class SMO(Certified):
             moves,
         )
         multipliers = _unsigned(problem, values)
-        bias = state.bias  # the estimate finds that of a ν loss
+        bias = state.bias
         if not problem.loss.has_rho:
             bias += _intercept(slopes, values < upper, values > lower)
         scores = _scores(problem, bias, multipliers)
         found = estimate(problem, None, bias, multipliers, scores)
+        if problem.loss.has_rho:  # the estimate has found the intercepts of the sides
+            bias, scores = found.bias, found.scores
         threshold = next_threshold(problem, state.threshold, violation, found.gap)
         incumbent = self.update(problem, state.incumbent, found)
-        return State(multipliers, bias, scores, threshold, incumbent), incumbent.best.objective
+        state = State(multipliers, bias, found.rho, scores, threshold, incumbent)
+        return state, incumbent.best.objective
 
 
 def _scores(problem: Problem, bias: Array, multipliers: Array) -> Array:

@@ -19,7 +19,6 @@ from jaxsvm._data.blocks import row_blocks
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.files import FilePath, read_arrays, write_arrays
 from jaxsvm._runtime.hosts import Spread, exchange
-from jaxsvm._train.settings import Settings
 
 FORMAT, VERSION = "jaxsvm checkpoint", 1
 
@@ -43,19 +42,20 @@ class Checkpoint:
         cls,
         folder: FilePath | None,
         data: Data,
-        candidates: Sequence[Settings],
+        recipe: Sequence[Any],
         arrays: Sequence[Any],
         scoring: Scoring,
     ) -> "Checkpoint | None":
         """Read or make the folder, if one is named, and refuse that of another search.
 
-        `arrays` describes the folds or the validation set.
+        `recipe` holds the settings and the other keywords, and `arrays` describes the folds or the
+        validation set.
         """
         if folder is None:
             return None
         identity = {
             "other data": _digest([data.X, data.y, data.classes, data.weight]),
-            "another grid or other keywords": _digest(list(map(_digest, candidates))),
+            "another grid or other keywords": _digest(list(map(_digest, recipe))),
             "other folds or another validation set": _digest(arrays),
             "another scoring": _digest(scoring),
         }

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.diagnostics import failure
+from jaxsvm._api.fitting import Fits
 from jaxsvm._api.folds import Fold, make_folds
-from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.model import Model
 from jaxsvm._api.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.validation import Data, check_like, check_truth
 from jaxsvm._runtime.hosts import exchange
-from jaxsvm._train.trained import Trained
 
 GAP, TRAIN_SCORE, SCORE = 0, 1, 2
 """The columns of a point's figures. Further scores follow the first."""
@@ -31,6 +30,7 @@ class Evaluation:
         point: Its place in the grid.
         figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
         decisions: The held-out decision values of each fold that gave a model.
+        probabilities: Their probabilities, where a score needs them.
         model: With a validation set, what builds its model.
         reason: Why a figure is missing.
     """
@@ -38,6 +38,7 @@ class Evaluation:
     point: int
     figures: np.ndarray
     decisions: list[np.ndarray] = field(default_factory=list)
+    probabilities: list[np.ndarray] = field(default_factory=list)
     model: Callable[[], Model] | None = None
     reason: str | None = None
 
@@ -97,18 +98,20 @@ class Evaluator:
         if groups is not None:
             raise ValueError("groups has no effect with validation: it is for a splitter as cv")
         rows = check_like(validation[0], data.X.shape[1], data.feature_names, "the validation X")
-        truth = check_truth(validation[1], rows.shape[0], classes)
+        truth = check_truth(validation[1], rows.shape[0], classes, data.targets)
         return judge([Fold.on_all_rows(np.arange(len(truth)))], y, rows, truth, (X, validation[0]))
 
     def __post_init__(self) -> None:
         """Try scikit-learn's scores on perfect predictions, so that a wrong one fails early."""
+        if self.needs_probabilities and self.task != "classification":
+            raise ValueError("a score needs probabilities, which only a classifier gives")
         for score in (score for score in self.scores.values() if score.from_sklearn):
-            y = decisions = np.r_[self.y_held_out, self.classes]
-            if len(self.classes):
-                sides = np.where(y[:, None] == self.classes, 1.0, -1.0)
-                decisions = sides[:, 1] if len(self.classes) == 2 else sides
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(UndefinedScoreError):
-                score(Outcome(y, y, decisions, np.ones(len(y)), self.classes))
+                score(_perfect(self.y_held_out, self.classes))
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return any(score.needs_probabilities for score in self.scores.values())
 
     def identity(self) -> list[Any]:
         """Return the values that a checkpoint must match."""
@@ -122,17 +125,16 @@ class Evaluator:
         """Return an evaluation with no figures yet."""
         return Evaluation(point, np.full((len(self.folds) + 1, SCORE + len(self.scores)), np.nan))
 
-    def add(self, cells: Sequence[tuple[Evaluation, int]], trained: Trained) -> None:
+    def add(self, cells: Sequence[tuple[Evaluation, int]], fits: Fits) -> None:
         """Score the runs, each of which is a point on a fold. A point's folds come in order."""
-        training = trained.decisions()
-        held_out = training if self.X is None else trained.decisions(self.X)
+        training = fits.decisions()
+        held_out = training if self.X is None else fits.decisions(self.X)
         for run, (evaluation, fold) in enumerate(cells):
-            if why := failure(trained, run):
+            if why := fits.failures[run]:
                 evaluation.reason = why
                 continue
-            model = partial(model_of, trained, run, self.data)
-            evaluation.model = None if self.X is None else model
-            self._score(evaluation, fold, training[run], held_out[run], model, trained.gap(run))
+            evaluation.model = None if self.X is None else partial(fits.model, run)
+            self._score(evaluation, fold, training[run], held_out[run], fits, run)
 
     def _score(
         self,
@@ -140,8 +142,8 @@ class Evaluator:
         fold: int,
         training: np.ndarray,
         held_out: np.ndarray,
-        model: Callable[[], Model],
-        gap: float,
+        fits: Fits,
+        run: int,
     ) -> None:
         rows, weight = self.folds[fold].held_out, self.folds[fold].weight(self.data.weight)
         training, held_out = (self._among_seen(one, weight) for one in (training, held_out))
@@ -149,19 +151,25 @@ class Evaluator:
             evaluation.reason = "the scores of held-out rows overflow: scale the features"
             return
         evaluation.decisions.append(held_out)
+        chances = fits.probabilities(run)
+        if chances is not None:
+            own: Any = chances if self.X is None else fits.probabilities(run, self.X)
+            evaluation.probabilities.append(own[rows])
 
-        source = partial(Source, model)
+        source = partial(Source, partial(fits.model, run))
         figures, scores = evaluation.figures[fold], list(self.scores.values())
-        figures[GAP] = gap
+        figures[GAP] = fits.trained.gap(run)
         if self.y is not None:
             used = np.flatnonzero(weight)
             origin = source(self.given[0], used, evaluation.point)
-            outcome = self._outcome(self.y[used], training[used], weight[used], origin)
+            chances = None if chances is None else chances[used]
+            outcome = self._outcome(self.y[used], training[used], weight[used], origin, chances)
             figures[TRAIN_SCORE] = _attempt(scores[0], outcome, evaluation)
-        outcome = self._held_out(rows, held_out, source(self.given[1], rows, evaluation.point))
+        origin = source(self.given[1], rows, evaluation.point)
+        outcome = self._held_out(rows, evaluation, slice(-1, None), origin)
         figures[SCORE:] = [_attempt(score, outcome, evaluation) for score in scores]
         if len(evaluation.decisions) == len(self.folds) and self._may_pool:
-            pooled = self._held_out(self._pooled_rows, np.concatenate(evaluation.decisions))
+            pooled = self._held_out(self._pooled_rows, evaluation, slice(None))
             evaluation.figures[-1, SCORE:] = [_attempt(one, pooled, evaluation) for one in scores]
 
     def summary(self, figures: np.ndarray) -> np.ndarray:
@@ -189,7 +197,8 @@ class Evaluator:
     @cached_property
     def _may_pool(self) -> bool:
         """Whether one of several folds lacks a class among its held-out rows, or has one target."""
-        distinct = (len(np.unique(self.y_held_out[fold.held_out])) for fold in self.folds)
+        columns = self.y_held_out.reshape(len(self.y_held_out), -1).T
+        distinct = (len(np.unique(y[fold.held_out])) for fold in self.folds for y in columns)
         return len(self.folds) > 1 and min(distinct) < max(len(self.classes), 2)
 
     def _among_seen(self, decisions: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -200,16 +209,38 @@ class Evaluator:
         return decisions
 
     def _held_out(
-        self, rows: np.ndarray, decisions: np.ndarray, source: Source | None = None
+        self, rows: np.ndarray, evaluation: Evaluation, folds: slice, source: Source | None = None
     ) -> Outcome:
+        """Return the outcome of some of an evaluation's folds, which hold out these rows."""
         weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
-        return self._outcome(self.y_held_out[rows], decisions, weight, source)
+        decisions, own = np.concatenate(evaluation.decisions[folds]), evaluation.probabilities
+        chances = np.concatenate(own[folds]) if own else None
+        return self._outcome(self.y_held_out[rows], decisions, weight, source, chances)
 
     def _outcome(
-        self, y: np.ndarray, decisions: np.ndarray, weight: np.ndarray, source: Source | None
+        self,
+        y: np.ndarray,
+        decisions: np.ndarray,
+        weight: np.ndarray,
+        source: Source | None,
+        probabilities: np.ndarray | None,
     ) -> Outcome:
         predicted = choose(decisions, self.classes, self.task == "one_class")
-        return Outcome(y, predicted, decisions, weight, self.classes, source)
+        return Outcome(y, predicted, decisions, weight, self.classes, source, probabilities)
+
+
+def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
+    """Return faultless predictions of y, and of one more row for each class."""
+    if not len(classes):
+        return Outcome(y, y, y, np.ones(len(y)), classes)
+    if y.ndim == 2:
+        y = np.r_[y, np.tile(classes[:, None], y.shape[1])]
+        decisions = 2 * (chances := 1.0 * (y == classes[1])) - 1
+    else:
+        y = np.r_[y[np.isin(y, classes)], classes]
+        chances = 1.0 * (y[:, None] == classes)
+        decisions = 2 * (chances[:, 1] if len(classes) == 2 else chances) - 1
+    return Outcome(y, y, decisions, np.ones(len(y)), classes, None, chances)
 
 
 def _attempt(score: Score, outcome: Outcome, evaluation: Evaluation) -> float:

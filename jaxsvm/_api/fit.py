@@ -5,14 +5,15 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from jaxsvm._api.diagnostics import failure, warn_unproven
-from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.diagnostics import warn_unproven
+from jaxsvm._api.fitting import Fitter, check_probability
+from jaxsvm._api.model import Model
+from jaxsvm._api.scaling import check_scale
 from jaxsvm._data.validation import check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.settings import Settings, check_effective
-from jaxsvm._train.trainer import Runs, Trainer
 
 
 @isolated()
@@ -20,6 +21,8 @@ def fit(
     X: Any,
     y: Any = None,
     *,
+    scale: str | None = None,
+    probability: bool = False,
     sample_weight: Any = None,
     progress: bool | None = None,
     devices: Sequence[Any] | Mesh | None = None,
@@ -30,7 +33,11 @@ def fit(
 
     Args:
         X: Shape (rows, features): an array, a data frame, or a SciPy or JAX sparse matrix.
-        y: Labels of any one kind, or regression targets. A one-class model needs none.
+        y: Labels of any one kind, or regression targets. A one-class model needs none. Many 0/1
+            labels or many targets have shape (rows, targets), and may be sparse.
+        scale: "standard" gives each feature mean 0 and variance 1, and "minmax" the range [−1, 1].
+            Sparse data is not shifted. The model keeps the scaling, and takes raw rows.
+        probability: Whether to calibrate `predict_proba`, on the held-out scores of five folds.
         sample_weight: Weight k counts as k copies of a row.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.
         devices: A list of JAX devices or a mesh. By default, all local devices.
@@ -73,17 +80,19 @@ def fit(
         (0.5, True)
     """
     settings = Settings().change(keywords)
+    check_scale(scale, [settings])
+    check_probability(probability, [settings])
     placement = Placement.choose(devices, memory, X)
-    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts)
+    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts, many=True)
     if "loss" not in keywords:
         check_discrete(data.classes[data.y])
     settings.check(len(data.classes))
     check_effective(keywords, [settings], len(data.classes))
     with Progress(1, progress) as bar:
-        trained = Trainer(data, placement, bar).train(Runs([settings], data.weight[None]))
-    if reason := failure(trained, 0):
+        fits = Fitter(data, placement, bar, scale).fit(settings, bool(probability))
+    if reason := fits.failures[0]:
         raise ValueError(reason)
-    model = model_of(trained, 0, data)
+    model = fits.model(0)
     if not model.converged:
         warn_unproven(settings, model.gap)
     return model

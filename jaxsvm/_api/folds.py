@@ -68,7 +68,7 @@ def _fold(name: str, train: np.ndarray, test: np.ndarray, data: Data) -> Fold:
     weight, test = counts * data.weight, test[data.weight[test] > 0]
     if not weight.any() or not len(test):
         raise ValueError(f"{name} has no training rows or no held-out rows with weight")
-    if len(data.classes) and len(present := np.flatnonzero(np.bincount(data.y, weight))) < 2:
+    if _single_label(data) and len(present := np.flatnonzero(np.bincount(data.y, weight))) < 2:
         raise ValueError(
             f"{name} trains only on class {data.classes[present[0]].item()!r}: "
             "a classifier needs two"
@@ -79,22 +79,49 @@ def _fold(name: str, train: np.ndarray, test: np.ndarray, data: Data) -> Fold:
 
 
 def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Deal the rows out like cards, class by class, after a shuffle that is always the same."""
-    rows = len(data.y)
+    """Return so many stratified folds, each of which trains on every class."""
     if not 2 <= count <= np.count_nonzero(data.weight):
         raise ValueError(
             f"cv must be between 2 and the {np.count_nonzero(data.weight)} rows, not {count}"
         )
-    if len(data.classes) and len(lone := data.classes[np.bincount(data.y, data.weight > 0) == 1]):
+    if _single_label(data) and len(lone := data.classes[np.bincount(data.y, data.weight > 0) == 1]):
         raise ValueError(
             f"class {lone[0].item()!r} has one row, so a fold cannot train on it: "
             "give each class two rows, or a splitter as cv"
         )
-    strata = data.y if len(data.classes) else np.zeros(rows)
-    order = np.lexsort((np.random.default_rng(0).permutation(rows), strata, data.weight == 0))
-    fold = np.empty(rows, int)
-    fold[order] = np.arange(rows) % count
+    fold = deal(count, data, data.weight)
     return ((fold != number, fold == number) for number in range(count))
+
+
+def deal(count: int, data: Data, weight: np.ndarray, groups: Any = None) -> np.ndarray:
+    """Return each row's fold number, from at most so many folds of the rows with weight.
+
+    Rows are dealt like cards, class by class, after a shuffle that is always the same. Where there
+    are several groups, whole groups are dealt, the largest first.
+    """
+    cards, strata = np.arange(len(weight)), _strata(data)
+    if groups is not None:
+        numbers = np.unique(np.asarray(groups).ravel(), return_inverse=True)[1]
+        if np.count_nonzero(totals := np.bincount(numbers, weight)) > 1:
+            cards, weight, strata = numbers, totals, -totals
+    order = np.lexsort((np.random.default_rng(0).permutation(len(weight)), strata, weight == 0))
+    fold = np.empty(len(weight), int)
+    fold[order] = np.arange(len(weight)) % count
+    return fold[cards]
+
+
+def _strata(data: Data) -> np.ndarray:
+    """Return each row's class, or of many labels the rarest that it has."""
+    if not len(data.classes):
+        return np.zeros(len(data.y))
+    if not data.targets:
+        return data.y
+    by_rarity = data.y[:, np.argsort(data.y.sum(axis=0), kind="stable")]
+    return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), data.targets)
+
+
+def _single_label(data: Data) -> bool:
+    return len(data.classes) > 0 and not data.targets
 
 
 def _rows(chosen: Any, rows: np.ndarray) -> np.ndarray:

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-import scipy.sparse
 
+from jaxsvm._api.calibration import probabilities
+from jaxsvm._api.scaling import rescale
 from jaxsvm._api.scoring import Outcome, Scoring, Source, is_several, scorers
 from jaxsvm._core import traced
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
 from jaxsvm._core.pytrees import pytree, static
-from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._data.validation import Data, check_like, check_truth, check_weights
 from jaxsvm._runtime.isolation import isolated
@@ -26,8 +27,8 @@ class Model:
     """An immutable pytree of NumPy arrays, as `fit` returns it.
 
     With one score for each row the last axis of `weights`, `dual_coef` and `bias` is left out.
-    Otherwise it runs over the classes, or for one-vs-one over the pairs (0, 1), (0, 2), …,
-    (1, 2), …, where a positive score is a vote for the second class.
+    Otherwise it runs over the targets or the classes, or for one-vs-one over the pairs (0, 1),
+    (0, 2), …, (1, 2), …, where a positive score is a vote for the second class.
 
     Attributes:
         weights: Shape (features, outputs). None with a kernel.
@@ -38,7 +39,7 @@ class Model:
         support_classes: For one-vs-one, the place of each support vector's class in `classes`.
         support_vectors: Those rows, where a kernel needs them.
         kernel: The kernel with its `kind`, `gamma`, `coef0` and `degree`, or None.
-        objective: The primal value, summed over the problems of one-vs-rest or one-vs-one.
+        objective: The primal value, summed over the targets, or a multiclass model's problems.
         gap: (primal − dual) / primal: at most this share of `objective` is above the optimum.
         converged: Whether `gap` is within the tolerance.
         history: The objective after each step of the solver.
@@ -47,6 +48,9 @@ class Model:
         n_features: The width of the training data.
         feature_names: Its column names, if it had any.
         scaling: None, or (shift, factor): rows become (x − shift) × factor before anything else.
+        calibration: None, or Platt's (A, B) for each output, shape (outputs, 2). The odds of its
+            positive class are exp(−(A·score + B)).
+        n_targets: The number of targets where y had several columns, and otherwise 0.
         notes: Pairs of text that travel with the model.
         plan: What ran: how the rows were represented, and the solvers with their precision.
 
@@ -78,10 +82,12 @@ class Model:
     scaling: tuple[np.ndarray, np.ndarray] | None = None
     notes: tuple[tuple[str, str], ...] = static(default=())
     plan: str = static(default="")
+    calibration: np.ndarray | None = None
+    n_targets: int = static(default=0)
 
     def __post_init__(self) -> None:
-        for name in ("weights", "bias", "support", "coefficients", "support_vectors", "history"):
-            if isinstance(array := getattr(self, name), np.ndarray):
+        for name, array in list(vars(self).items()):
+            if isinstance(array, np.ndarray):
                 view = array.view()
                 view.flags.writeable = False
                 object.__setattr__(self, name, view)
@@ -106,15 +112,31 @@ class Model:
             return _finite(self._predictor.outputs(self._checked(X))[0].T)
 
     def decision_function(self, X: Any) -> Any:
-        """Return one score for each row, or with more than two classes one for each class."""
+        """Return one score for each row, or one for each of many targets or of 3+ classes."""
         if self._is_traced(X):
-            return decide(self._traced_outputs(X), self.multiclass, len(self.labels))
+            return decide(self._traced_outputs(X), self._strategy, len(self.labels))
         with isolated():
             return _finite(self._predictor.decisions(self._checked(X))[0])
 
     def predict(self, X: Any) -> Any:
         """Return labels, regression targets, or for a one-class model +1 inside and −1 outside."""
         return choose(self.decision_function(X), self.classes, self.loss == "one_class")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each class, or with many labels that of each label.
+
+        Near the boundary the likeliest class may differ from that of `predict`.
+        """
+        if self.calibration is None:
+            raise ValueError("this needs probabilities: train a classifier with probability=True")
+        how = self.calibration, self.multiclass, len(self.labels)
+        if self._is_traced(X):
+            return probabilities(self._traced_outputs(X).T, *how)
+        with isolated():
+            X = self._checked(X)
+            blocks = row_blocks(np.broadcast_to(0, (max(X.shape[0], 1), len(self.calibration))))
+            outputs = (_finite(self._predictor.outputs(X[rows])[0].T) for rows in blocks)
+            return np.concatenate([probabilities(block, *how) for block in outputs])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, scoring: Scoring = None) -> Any:
         """Return the accuracy, R² for regression, or any `scoring` that `grid_search` takes.
@@ -124,11 +146,13 @@ class Model:
         one_class = self.loss == "one_class"
         classes = scored_classes(self.classes, one_class)
         scores, decisions = scorers(scoring, classes), self.decision_function(X)
-        y = check_truth(y, len(decisions), classes)
+        y = check_truth(y, len(decisions), classes, self.n_targets)
         weight = check_weights(1 if sample_weight is None else sample_weight, len(y))
         source = Source(lambda: self, X, np.arange(len(y)))
         predicted = choose(decisions, classes, one_class)
-        outcome = Outcome(y, predicted, decisions, weight, classes, source)
+        wanted = any(score.needs_probabilities for score in scores.values())
+        chances = self.predict_proba(X) if wanted else None
+        outcome = Outcome(y, predicted, decisions, weight, classes, source, chances)
         values = {name: score(outcome) for name, score in scores.items()}
         return values if is_several(scoring) else values.popitem()[1]
 
@@ -141,7 +165,9 @@ class Model:
             else getattr(self.kernel.kind, "__name__", self.kernel.kind)
         )
         parts = [f"{kind} {self.loss}", f"{self.n_features} features"]
-        if self.labels:
+        if self.n_targets:
+            parts.append(f"{self.n_targets} {'labels' if self.labels else 'targets'}")
+        elif self.labels:
             parts.append(
                 f"{len(self.labels)} classes" + f" ({self.multiclass})" * bool(self.multiclass)
             )
@@ -151,6 +177,11 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    @property
+    def _strategy(self) -> str | None:
+        """How outputs become decisions. Those of many targets stay, as with one-vs-rest."""
+        return "ovr" if self.n_targets else self.multiclass
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -163,19 +194,19 @@ class Model:
             own = np.asarray(self.coefficients)
             own = (own.T if own.ndim == 2 else own[None])[None]
             terms = Expansion(self.kernel, vectors, own, self.support_classes, self.double)  # type: ignore[assignment]
-        return Predictor(terms, np.asarray(bias), self.multiclass, len(self.labels))  # type: ignore[arg-type]
+        return Predictor(terms, np.asarray(bias), self._strategy, len(self.labels))  # type: ignore[arg-type]
 
     def _is_traced(self, X: Any) -> bool:
         return any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias))
 
     def _checked(self, X: Any) -> Matrix:
-        return self._scaled(check_like(X, self.n_features, self.feature_names))
-
-    def _scaled(self, X: Matrix) -> Matrix:
+        X = check_like(X, self.n_features, self.feature_names)
         return X if self.scaling is None else rescale(X, *self.scaling)
 
     def _traced_outputs(self, X: Any) -> jax.Array:
-        X, vectors = self._scaled(jax.numpy.asarray(X)), self.support_vectors
+        X, vectors = jax.numpy.asarray(X), self.support_vectors
+        if self.scaling is not None:
+            X = (X - self.scaling[0][None]) * self.scaling[1][None]
         if self.kernel is not None and vectors is None:
             X = X[:, self.support]
         terms: Any = self.dual_coef if self.weights is None else self.weights
@@ -203,13 +234,15 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         converged=bool(gap <= settings.tol),
         history=trained.history(run),
         loss=settings.loss,
-        multiclass=trained.multiclass,
+        multiclass=None if data.targets else trained.multiclass,
         labels=tuple(data.classes.tolist()),
         label_dtype=data.classes.dtype.str,
         n_features=data.X.shape[1],
         feature_names=data.feature_names,
         double=bool(trained.double[run].any()),
+        scaling=data.scaling,
         plan=trained.plan(),
+        n_targets=data.targets,
     )
 
 
@@ -218,10 +251,3 @@ def _finite(scores: np.ndarray) -> np.ndarray:
         row = np.argwhere(~np.isfinite(scores))[0, 0]
         raise ValueError(f"the kernel or the weights overflow, or give NaN, on row {row} of X")
     return scores
-
-
-def rescale(X: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
-    """Return (X − shift) × factor. Sparse rows stay sparse where nothing is shifted."""
-    if not scipy.sparse.issparse(X):
-        return (X - shift) * factor
-    return (X.toarray() - shift) * factor if shift.any() else scipy.sparse.csr_array(X * factor)

@@ -59,7 +59,8 @@ class Source:
 class Outcome:
     """The truth, predictions, decision values and weights of some rows, with the sorted classes.
 
-    Predictions that are pooled from several models have no source.
+    Predictions that are pooled from several models have no source, and only calibrated ones have
+    probabilities. With many targets, all but the weights have a column for each.
     """
 
     y: np.ndarray
@@ -68,6 +69,7 @@ class Outcome:
     weight: np.ndarray
     classes: np.ndarray
     source: Source | None = None
+    probabilities: np.ndarray | None = None
 
     def weight_for(self, function: Callable[..., Any]) -> dict[str, np.ndarray]:
         """Return the keyword `sample_weight`, if there are weights and the function takes them."""
@@ -87,12 +89,14 @@ class Score:
         function: Computes it.
         from_sklearn: Whether it is scikit-learn's, whose `ValueError` means that it is undefined.
         needs_model: Whether it reads the outcome's source, and so cannot score pooled predictions.
+        needs_probabilities: Whether it is known to read those.
     """
 
     name: str
     function: Callable[[Outcome], Any]
     from_sklearn: bool = False
     needs_model: bool = False
+    needs_probabilities: bool = False
 
     def __call__(self, outcome: Outcome) -> float:
         """Return the score, or raise `UndefinedScoreError`."""
@@ -121,7 +125,8 @@ def is_varied(y: np.ndarray, weight: np.ndarray) -> bool:
 
 
 def _accuracy(o: Outcome) -> float:
-    return o.mean(o.y == o.predicted)
+    """The share of rows that are right, with many labels in all of them."""
+    return o.mean((o.y == o.predicted).reshape(len(o.y), -1).all(axis=1))
 
 
 def _balanced_accuracy(o: Outcome) -> float:
@@ -159,16 +164,33 @@ def _r2(o: Outcome) -> float:
     return 1 - o.mean((o.y - o.predicted) ** 2) / o.mean((o.y - o.mean(o.y)) ** 2)
 
 
+def _by_target(function: Callable[[Outcome], float]) -> Callable[[Outcome], float]:
+    """Extend a score to many targets: it is the mean over those that define it."""
+
+    def score(o: Outcome) -> float:
+        if o.y.ndim == 1:
+            return function(o)
+        values, one = [], Score(function.__name__, function)
+        for columns in zip(o.y.T, o.predicted.T, o.decisions.T, strict=True):
+            with contextlib.suppress(UndefinedScoreError):
+                values.append(one(Outcome(*columns, o.weight, o.classes)))
+        if not values:
+            raise UndefinedScoreError("no target varies among the scored rows")
+        return float(np.mean(values))
+
+    return score
+
+
 _CLASSIFICATION = {
     "accuracy": _accuracy,
-    "balanced_accuracy": _balanced_accuracy,
-    "f1": _f1,
-    "roc_auc": _roc_auc,
+    "balanced_accuracy": _by_target(_balanced_accuracy),
+    "f1": _by_target(_f1),
+    "roc_auc": _by_target(_roc_auc),
 }
 _REGRESSION: dict[str, Callable[[Outcome], float]] = {
-    "r2": _r2,
-    "neg_mean_squared_error": lambda o: -o.mean((o.y - o.predicted) ** 2),
-    "neg_mean_absolute_error": lambda o: -o.mean(np.abs(o.y - o.predicted)),
+    "r2": _by_target(_r2),
+    "neg_mean_squared_error": _by_target(lambda o: -o.mean((o.y - o.predicted) ** 2)),
+    "neg_mean_absolute_error": _by_target(lambda o: -o.mean(np.abs(o.y - o.predicted))),
 }
 
 
@@ -234,7 +256,7 @@ def _score(given: Any, classes: np.ndarray) -> Score:
 
     scorer = given if takes_estimator(given) else sklearn_scores.from_metric(given, response)
     if sklearn_scores.is_standard(scorer):
-        return Score(repr(scorer), sklearn_scores.on_outcomes(scorer), from_sklearn=True)
+        return _standard(repr(scorer), scorer)
     return Score(name, sklearn_scores.on_outcomes(scorer), needs_model=True)
 
 
@@ -256,7 +278,15 @@ def _named(name: str, classes: np.ndarray) -> Score:
             f"scoring must be a function, one of {list(built_in)}, or another of scikit-learn's "
             f"names for {'classification' if labels else 'regression'}, not {name!r}"
         )
-    return Score(name, sklearn_scores.on_outcomes(scorer), from_sklearn=True)
+    return _standard(name, scorer)
+
+
+def _standard(name: str, scorer: Any) -> Score:
+    """Return a score for what `make_scorer` made."""
+    from jaxsvm._api.sklearn_scores import needs_probabilities, on_outcomes
+
+    wanted = needs_probabilities(scorer)
+    return Score(name, on_outcomes(scorer), from_sklearn=True, needs_probabilities=wanted)
 
 
 def _response(metric: Callable[..., Any]) -> str:

@@ -10,10 +10,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsvm._api.checkpoints import Checkpoint
-from jaxsvm._api.diagnostics import failure, warn_unproven
+from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import GAP, SCORE, TRAIN_SCORE, Evaluation, Evaluator
+from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fitter, check_probability
 from jaxsvm._api.grids import Grid, column, expand
-from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.model import Model
+from jaxsvm._api.scaling import check_scale
 from jaxsvm._api.scoring import Scoring, is_several
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._data.validation import check_data, check_discrete
@@ -22,7 +24,7 @@ from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.plan import search_batch
 from jaxsvm._train.settings import Settings, check_effective
-from jaxsvm._train.trainer import Runs, Trainer
+from jaxsvm._train.trainer import Trainer
 
 FIGURES = ("score", "score_std", "train_score", "gap", "converged")
 
@@ -92,6 +94,8 @@ def grid_search(
     scoring: Scoring = None,
     groups: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    scale: str | None = None,
+    probability: bool = False,
     sample_weight: Any = None,
     progress: bool | None = None,
     devices: Sequence[Any] | Mesh | None = None,
@@ -114,6 +118,9 @@ def grid_search(
             more than two classes, "f1" and "roc_auc" are means of each class against the rest.
         groups: The group of each row, for a splitter that needs it.
         checkpoint: A folder that records finished points, so that the same call resumes.
+        scale: As for `fit`. Each fold learns its own, and its own `gamma="scale"`.
+        probability: Whether to calibrate the best model, and those that your own scorer gets. A
+            score of probabilities implies it. Each fold is calibrated within its training rows.
         sample_weight: As for `fit`.
         progress: As for `fit`.
         devices: As for `fit`.
@@ -132,8 +139,10 @@ def grid_search(
     candidates = [Settings().change(keywords | point) for point in points]
     if len({settings.task for settings in candidates}) > 1:
         raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
+    check_scale(scale, candidates)
+    check_probability(probability, candidates)
     placement, task = Placement.choose(devices, memory, X), candidates[0].task
-    data = check_data(X, y, sample_weight, task, placement.across_hosts)
+    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True)
     if "loss" not in [*keys, *keywords]:
         check_discrete(data.classes[data.y])
     check_effective(keywords, candidates, len(data.classes), keys)
@@ -145,25 +154,32 @@ def grid_search(
     names = list(evaluator.scores) if is_several(scoring) else []
     if taken := [name for name in names if name in (*keys, *FIGURES)]:
         raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")
-    record = Checkpoint.open(checkpoint, data, candidates, evaluator.identity(), [names, scoring])
+    probability = bool(probability) or evaluator.needs_probabilities
+    scored = evaluator.scores.values()
+    calibrated = probability and any(one.needs_probabilities or one.needs_model for one in scored)
+    recipe = [*candidates, scale, calibrated]
+    record = Checkpoint.open(checkpoint, data, recipe, evaluator.identity(), [names, scoring])
     if record and placement.across_hosts:
         record.agree()
 
     with Progress(len(points) * len(evaluator.folds) + (validation is None), progress) as bar:
-        trainer = Trainer(data, placement, bar)
-        figures, best, reason = _sweep(trainer, candidates, evaluator, record, bar)
+        fitter = Fitter(data, placement, bar, scale, groups)
+        sweep = _Sweep(fitter, candidates, evaluator, calibrated, bar)
+        figures, best, reason = sweep.run(record)
         scores = evaluator.summary(figures)
         if np.isnan(scores[:, 0]).all():
             raise ValueError(f"no point of the grid gave a score: {reason}")
         winner = int(np.nanargmax(scores[:, 0]))
         if best is None or best.point != winner:  # as after a checkpoint
             with bar.part(0):
-                (best,) = _evaluate(trainer, candidates, [winner], evaluator, bar)
-        if (model := best.model and best.model()) is None:
-            trained = trainer.train(Runs([candidates[winner]], data.weight[None]))
-            if why := failure(trained, 0):
+                (best,) = sweep.evaluate([winner])
+        if best.model and calibrated == probability:
+            model = best.model()
+        else:
+            fits = fitter.fit(candidates[winner], probability)
+            if why := fits.failures[0]:
                 raise ValueError(f"the best point, {points[winner]}, fails on all rows: {why}")
-            model = model_of(trained, 0, data)
+            model = fits.model(0)
 
     by_fold = figures[:, :-1]
     gaps, fold_scores = by_fold[..., GAP].max(axis=1), by_fold[..., SCORE]
@@ -189,80 +205,93 @@ def grid_search(
     )
 
 
-def _sweep(
-    trainer: Trainer,
-    candidates: list[Settings],
-    evaluator: Evaluator,
-    record: Checkpoint | None,
-    progress: Progress,
-) -> tuple[np.ndarray, Evaluation | None, str]:
-    """Train and score every point on every fold.
+@dataclass(frozen=True)
+class _Sweep:
+    """Trains and scores the points of a grid. `calibrated` says whether each fold's model is."""
 
-    Returns:
-        Each point's figures; the best evaluation that is at hand; and why a score was missing.
-    """
-    figures = np.array([evaluator.blank(point).figures for point in range(len(candidates))])
-    leaders: list[Evaluation] = []
-    reason = "the scores are NaN"
-    for chunk in _chunks(trainer, candidates, len(evaluator.folds), record is not None):
-        if record and (saved := record.load(chunk)) is not None:
-            figures[chunk] = saved
-            progress.add(len(chunk) * len(evaluator.folds))
-            continue
-        evaluations = _evaluate(trainer, candidates, chunk, evaluator, progress)
-        figures[chunk] = [one.figures for one in evaluations]
-        reason = next((one.reason for one in evaluations if one.reason), reason)
-        leaders = sorted(leaders + evaluations, key=lambda one: one.point)
-        scores = evaluator.summary(figures[[one.point for one in leaders]])[:, 0]
-        leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
-        del evaluations  # their models would stay in memory through the next chunk
-        if record:
-            record.save(chunk, figures[chunk])
-    return figures, leaders[0] if leaders else None, reason
+    fitter: Fitter
+    candidates: list[Settings]
+    evaluator: Evaluator
+    calibrated: bool
+    progress: Progress
 
+    def run(self, record: Checkpoint | None) -> tuple[np.ndarray, Evaluation | None, str]:
+        """Train and score every point on every fold.
 
-def _evaluate(
-    trainer: Trainer,
-    candidates: list[Settings],
-    chunk: list[int],
-    evaluator: Evaluator,
-    progress: Progress,
-) -> list[Evaluation]:
-    """Train and score points of one structure, with weights only for the folds in hand."""
-    evaluations, count = [evaluator.blank(point) for point in chunk], len(evaluator.folds)
-    _, width = _batch_shape(trainer, candidates[chunk[0]], count)
-    for start in range(0, count, width):
-        folds = range(start, min(start + width, count))
-        cells = [(one, fold) for fold in folds for one in evaluations]
-        settings = [candidates[one.point] for one, _ in cells]
-        runs = Runs(settings, evaluator.weights(folds), [fold - start for _, fold in cells])
-        try:
-            evaluator.add(cells, trainer.train(runs))
-        except KernelError as error:
-            progress.add(len(cells))
-            for one in evaluations:
-                one.reason = str(error)
-    return evaluations
+        Returns:
+            Each point's figures; the best evaluation that is at hand; and why a score was missing.
+        """
+        evaluator, points = self.evaluator, range(len(self.candidates))
+        figures = np.array([evaluator.blank(point).figures for point in points])
+        leaders: list[Evaluation] = []
+        reason = "the scores are NaN"
+        folds, each = self._shape()
+        for chunk in _chunks(self.fitter, self.candidates, folds, record is not None, each):
+            if record and (saved := record.load(chunk)) is not None:
+                figures[chunk] = saved
+                self.progress.add(len(chunk) * len(evaluator.folds))
+                continue
+            evaluations = self.evaluate(chunk)
+            figures[chunk] = [one.figures for one in evaluations]
+            reason = next((one.reason for one in evaluations if one.reason), reason)
+            leaders = sorted(leaders + evaluations, key=lambda one: one.point)
+            scores = evaluator.summary(figures[[one.point for one in leaders]])[:, 0]
+            leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+            del evaluations  # their models would stay in memory through the next chunk
+            if record:
+                record.save(chunk, figures[chunk])
+        return figures, leaders[0] if leaders else None, reason
+
+    def evaluate(self, chunk: list[int]) -> list[Evaluation]:
+        """Train and score points of one structure, with weights only for the folds in hand."""
+        evaluator, count = self.evaluator, len(self.evaluator.folds)
+        evaluations = [evaluator.blank(point) for point in chunk]
+        _, width = _batch_shape(self.fitter, self.candidates[chunk[0]], *self._shape())
+        for start in range(0, count, width):
+            folds = range(start, min(start + width, count))
+            cells = [(one, fold) for fold in folds for one in evaluations]
+            settings = [self.candidates[one.point] for one, _ in cells]
+            weights, own = evaluator.weights(folds), [fold - start for _, fold in cells]
+            try:
+                evaluator.add(cells, self.fitter.train(settings, weights, own, self.calibrated))
+            except KernelError as error:
+                self.progress.add(len(cells))
+                for one in evaluations:
+                    one.reason = str(error)
+        return evaluations
+
+    def _shape(self) -> tuple[int, int]:
+        """Return how many folds may train at once, and how many models make up each."""
+        # Folds with their own scaling share no X, and a fold of many targets is a batch already.
+        targets = self.fitter.data.targets
+        folds = 1 if self.fitter.scale or targets else len(self.evaluator.folds)
+        return folds, (targets or 1) * (1 + CALIBRATION_FOLDS * self.calibrated)
 
 
 def _chunks(
-    trainer: Trainer, candidates: list[Settings], folds: int, resumable: bool
+    trainer: Trainer | Fitter,
+    candidates: list[Settings],
+    folds: int,
+    resumable: bool,
+    each: int = 1,
 ) -> Iterator[list[int]]:
     """Yield the points in batches that share a program, and whose results fit in memory."""
     alike: dict[Any, list[int]] = {}
     for index, settings in enumerate(candidates):
         alike.setdefault(trainer.structure(settings), []).append(index)
     for indices in alike.values():
-        size, _ = _batch_shape(trainer, candidates[indices[0]], folds)
+        size, _ = _batch_shape(trainer, candidates[indices[0]], folds, each)
         size = min(size, max(len(candidates) // 8, 1)) if resumable else size
         for chunk in np.array_split(indices, math.ceil(len(indices) / size)):
             yield chunk.tolist()
 
 
-def _batch_shape(trainer: Trainer, settings: Settings, folds: int) -> tuple[int, int]:
-    """Return how many points, and how many folds of each, train at once."""
+def _batch_shape(
+    trainer: Trainer | Fitter, settings: Settings, folds: int, each: int = 1
+) -> tuple[int, int]:
+    """Return how many points, and how many folds of each, train at once, as `each` models each."""
     (rows, width), classes = trainer.data.X.shape, len(trainer.data.classes)
     strategy, linear = settings.strategy(classes), settings.kernel == "linear"
     outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
     values = 5 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
-    return search_batch(values, rows, folds, trainer.placement)
+    return search_batch(each * values, rows, folds, trainer.placement)

@@ -33,6 +33,11 @@ def is_standard(scorer: Scorer) -> bool:
     return isinstance(scorer, type(metrics.make_scorer(metrics.accuracy_score)))
 
 
+def needs_probabilities(scorer: Any) -> bool:
+    """Say whether those are what a standard scorer asks for first."""
+    return bool(np.ravel(scorer._response_method)[0] == "predict_proba")
+
+
 def on_outcomes(scorer: Any) -> Callable[["Outcome"], float]:
     """Return a scorer of (estimator, X, y) as a function of an outcome."""
     standard = is_standard(scorer)
@@ -70,16 +75,19 @@ class _Fitted(BaseEstimator):
         return self.outcome.decisions if X is None else self.model_.decision_function(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        raise ValueError(
-            "this score needs probabilities, and an SVM gives labels and decision values: "
-            "use a score of those, such as 'roc_auc' or 'average_precision'"
-        )
+        if X is not None:
+            return self.model_.predict_proba(X)
+        if self.outcome.probabilities is None:
+            raise ValueError("this score needs probabilities: train with probability=True")
+        return self.outcome.probabilities
 
 
 class _Classifier(ClassifierMixin, _Fitted):
     @property
     def classes_(self) -> np.ndarray:
-        return self.outcome.classes
+        """With many labels a row for each, which is how scorers tell them from two classes."""
+        y, classes = self.outcome.y, self.outcome.classes
+        return classes if y.ndim == 1 else np.tile(classes, (y.shape[1], 1))
 
 
 class _Regressor(RegressorMixin, _Fitted):

@@ -64,5 +64,5 @@ def choose(decisions: Any, classes: np.ndarray, one_class: bool = False) -> Any:
         return 2 * (decisions >= 0) - 1
     if not len(classes):
         return decisions
-    winners = decisions.argmax(axis=1) if decisions.ndim == 2 else (decisions > 0) * 1
+    winners = decisions.argmax(axis=1) if len(classes) > 2 else (decisions > 0) * 1
     return decisions.__array_namespace__().asarray(classes)[winners]

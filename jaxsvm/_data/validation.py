@@ -24,11 +24,13 @@ class Data:
 
     Attributes:
         X: A NumPy or JAX array of any real type, or a canonical CSR matrix.
-        y: Class numbers or targets.
+        y: Class numbers or targets. With many targets its shape is (rows, targets).
         classes: The sorted labels; empty without classes.
         weight: The sample weights.
         feature_names: The columns of a data frame.
         stack: How many data sets with these labels X holds, one after another.
+        scaling: The shift and factor that made X from the user's rows, if any.
+        training_weight: The weights that a scaling was learnt with. `variance` uses them too.
     """
 
     X: Matrix
@@ -37,15 +39,23 @@ class Data:
     weight: np.ndarray
     feature_names: tuple[str, ...] | None
     stack: int = 1
+    scaling: tuple[np.ndarray, np.ndarray] | None = None
+    training_weight: np.ndarray | None = None
+
+    @property
+    def targets(self) -> int:
+        """The number of targets where there are many, and otherwise 0."""
+        return self.y.shape[1] if self.y.ndim == 2 else 0
 
     @cached_property
     def variance(self) -> Any:
-        """The weighted variance of all entries of X, or an array of those of a stack's data sets."""
+        """The weighted variance of all entries of X, or for a stack those of its data sets."""
+        weight = self.weight if self.training_weight is None else self.training_weight
         if self.stack > 1:
             sets = as_floats(self.X).reshape(self.stack, len(self.y), -1)
-            means = np.average(sets.mean(axis=2), axis=1, weights=self.weight)[:, None, None]
-            return np.average(((sets - means) ** 2).mean(axis=2), axis=1, weights=self.weight)
-        X, share = self.X, self.weight / (self.weight.sum() * self.X.shape[1])
+            means = np.average(sets.mean(axis=2), axis=1, weights=weight)[:, None, None]
+            return np.average(((sets - means) ** 2).mean(axis=2), axis=1, weights=weight)
+        X, share = self.X, weight / (weight.sum() * self.X.shape[1])
         if scipy.sparse.issparse(X):
             X = X.astype(np.float64)
             return float(share @ X.power(2).sum(axis=1) - (share @ X.sum(axis=1)) ** 2)
@@ -71,14 +81,21 @@ class Data:
         return check_weights(sample_weight * factors[y], name="class_weight × sample_weight")
 
 
-def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool = False) -> Data:
-    """Check everything that a fit is given, before anything is compiled."""
+def check_data(
+    X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool = False, many: bool = False
+) -> Data:
+    """Check everything that a fit is given, before anything is compiled.
+
+    With `many`, y may have a column for each of several targets.
+    """
     names, X = column_names(X), check_matrix(X)
     rows = X.shape[0]
     if 0 in X.shape:
         raise ValueError(f"X is empty: its shape is {X.shape}")
     if task == "one_class":
         y = np.zeros(rows)
+    elif many and len(shape := np.shape(y)) == 2 and (shape[1] > 1 or scipy.sparse.issparse(y)):
+        y = check_columns(y, rows, labels=task == "classification")
     else:
         y = check_targets(y, rows) if task == "regression" else check_labels(y, rows)
     weight = np.ones(rows) if sample_weight is None else check_weights(sample_weight, rows)
@@ -90,7 +107,7 @@ def check_data(X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool
 
 def check_discrete(y: np.ndarray, spelling: str = "loss={!r}") -> None:
     """Refuse labels that look like regression targets, for a caller who has named no loss."""
-    if y.dtype.kind not in "iuf":
+    if y.dtype.kind not in "iuf" or y.ndim == 2:
         return
     counts = np.unique(y, return_counts=True)[1]
     single = np.count_nonzero(counts == 1)
@@ -150,10 +167,17 @@ def check_like(X: Any, width: int, names: tuple[str, ...] | None, name: str = "X
     return X
 
 
-def check_truth(y: Any, rows: int, classes: np.ndarray) -> np.ndarray:
-    """Check the labels or targets that predictions are scored against."""
+def check_truth(y: Any, rows: int, classes: np.ndarray, targets: int = 0) -> np.ndarray:
+    """Check the labels or targets that predictions are scored against, for so many targets."""
     if not rows:
         raise ValueError("there are no rows to score: X is empty")
+    if targets:
+        if np.shape(y) != (rows, targets):
+            raise ValueError(f"the true y must have shape {(rows, targets)}, not {np.shape(y)}")
+        y = check_columns(y, rows, labels=bool(len(classes)))
+        if len(classes) and not np.isin(y, classes).all():
+            raise ValueError(f"the true y holds {np.unique(y)}, but the labels are {classes}")
+        return y
     if not len(classes):
         return check_targets(y, rows)
     y = check_labels(y, rows)
@@ -186,6 +210,24 @@ def check_labels(y: Any, rows: int) -> np.ndarray:
 def check_targets(y: Any, rows: int) -> np.ndarray:
     """Return one finite regression target for each row."""
     return check_labels(_numbers(_column(y, rows), "y").astype(np.float64), rows)
+
+
+def check_columns(y: Any, rows: int, labels: bool) -> np.ndarray:
+    """Return a dense table of regression targets, or of labels that say yes or no.
+
+    A table of one column is a plain vector.
+    """
+    y = check_matrix(y, "y")
+    y = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    if len(y) != rows:
+        raise ValueError(f"y must have a row for each of the {rows} rows of X: {y.shape}")
+    if labels and not any(((y == 1) | (y == no)).all() for no in (0, -1)):
+        raise ValueError(
+            f"a y of {y.shape[1]} columns must hold 0/1, ±1 or booleans, not {np.unique(y)[:5]}. "
+            "For many regression targets give loss='epsilon_insensitive'"
+        )
+    y = y if labels else y.astype(np.float64)
+    return y if y.shape[1] > 1 else y.ravel()
 
 
 def check_weights(weights: Any, rows: int | None = None, name: str = "sample_weight") -> np.ndarray:
@@ -232,7 +274,7 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"numbers or text, at most {MOST_CLASSES} of them. "
             "For regression use loss='epsilon_insensitive'"
         )
-    return classes, codes
+    return classes, codes.reshape(labels.shape)
 
 
 def _not_finite(name: str, row: SupportsIndex, column: SupportsIndex) -> ValueError:

@@ -16,7 +16,15 @@ from jaxsvm._train.settings import Settings
 
 FORMAT, VERSION = "jaxsvm model", 2
 
-_ARRAYS = "weights", "bias", "support", "support_classes", "support_vectors", "history"
+_ARRAYS = (
+    "weights",
+    "bias",
+    "support",
+    "support_classes",
+    "support_vectors",
+    "history",
+    "calibration",
+)
 _NUMBERS = "objective", "gap", "converged"
 _FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
 _CSR = "data", "indices", "indptr"
@@ -54,7 +62,7 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
         raise ValueError(f"format must be 'safetensors' or 'libsvm', not {format!r}")
     arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
     arrays["dual_coef"] = model.coefficients
-    facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names", "plan")}
+    facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names", "plan", "n_targets")}
     facts |= {"labels": _spelled(model.classes), "notes": model.notes, "kernel": None}
     if scipy.sparse.issparse(vectors := model.support_vectors):
         del arrays["support_vectors"]
@@ -127,6 +135,7 @@ def _assemble(arrays: Arrays, facts: dict[str, Any]) -> Model:
     fields |= {name: arrays[name].item() for name in _NUMBERS}
     fields |= {name: facts[name] for name in _FACTS}
     fields |= {"coefficients": arrays.get("dual_coef"), "plan": str(facts.get("plan", ""))}
+    fields["n_targets"] = int(facts.get("n_targets", 0))
     if facts["multiclass"] == "ovo" and fields["support_classes"] is None:
         fields |= _by_class(arrays["dual_coef"], len(facts["labels"]))
     if "support_vectors.data" in arrays:
@@ -174,9 +183,12 @@ def _check(model: Model) -> None:
     if model.feature_names is not None and len(model.feature_names) != width:
         raise ValueError(f"it has {len(model.feature_names)} names for {width} features")
 
+    if model.n_targets and (model.n_targets < 2 or classes > 2 or settings.task == "one_class"):
+        raise ValueError(f"{model.n_targets} targets do not fit {classes} labels and {model.loss}")
+
     paired = model.multiclass == "ovo"
-    count = math.comb(classes, 2) if paired else classes
-    outputs, vectors = (count,) if classes > 2 else (), np.size(model.support)
+    count = math.comb(classes, 2) if paired else classes if classes > 2 else model.n_targets or 1
+    outputs, vectors = (count,) if count > 1 else (), np.size(model.support)
     stored = kernel is not None and kernel.kind != "precomputed"
     expected = {
         "bias": (model.bias, outputs),
@@ -186,6 +198,8 @@ def _check(model: Model) -> None:
         "weights": (model.weights, (width, *outputs) if kernel is None else None),
         "support_vectors": (model.support_vectors, (vectors, width) if stored else None),
     }
+    if model.calibration is not None:
+        expected["calibration"] = model.calibration, (count, 2) if classes else None
     for name, array in zip(("shift", "factor"), model.scaling or (), strict=False):
         expected[name] = array, (width,)
     for name, (array, shape) in expected.items():

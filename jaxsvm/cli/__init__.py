@@ -86,7 +86,9 @@ def command() -> None:
 @click.option("--model", "-m", type=_OUTPUT, help="Write the best model to this file.")
 @click.option("--results", type=_OUTPUT, help="Write the table of results as CSV.")
 @click.option("--plot", type=_OUTPUT, help="Draw the scores: .png, .svg or .pdf.")
-@click.option("--scale", is_flag=True, help="Scale each feature by its range in TRAIN.")
+@click.option("--scale", is_flag=True, help="Scale each feature by its range in the training rows.")
+@click.option("--standardize", is_flag=True, help="Or scale it to mean 0 and variance 1.")
+@click.option("--probability", is_flag=True, help="Calibrate the model, for --probabilities.")
 @click.option("--kernel", type=click.Choice(_KERNELS), default="rbf", show_default=True)
 @click.option("--loss", type=click.Choice(_LOSSES), help="[default: hinge]")
 @click.option("-C", "C", metavar="VALUES", help="The values of C to try, such as 0.1,1,10 or 2^-5.")
@@ -117,7 +119,12 @@ def command() -> None:
 @_reading
 @click.option("--progress/--no-progress", default=None, help="By default, shown in a terminal.")
 def search(
-    C: str | None, gamma: str | None, weights: Sequence[str], others: Sequence[str], **options: Any
+    C: str | None,
+    gamma: str | None,
+    weights: Sequence[str],
+    others: Sequence[str],
+    standardize: bool,
+    **options: Any,
 ) -> None:
     """Find the best settings for TRAIN by cross-validation.
 
@@ -131,6 +138,9 @@ def search(
     values = {key: [_value(word) for word in text.split(",")] for key, text in texts.items()}
     if weights and "class_weight" in values:
         raise ValueError("give --class-weight or --set class_weight, not both")
+    if standardize and options["scale"]:
+        raise ValueError("give --scale or --standardize, not both")
+    options["scale"] = "standard" if standardize else "minmax" if options["scale"] else None
     _check_outputs(
         [options[name] for name in ("model", "results", "plot")],
         [options["train"], options["validation"]],
@@ -145,6 +155,7 @@ def search(
 @click.argument("data", type=_DATA)
 @click.option("--output", "-o", type=_OUTPUT, help="Write the predictions here, not to the screen.")
 @click.option("--decision-values", is_flag=True, help="Write each row's scores after its label.")
+@click.option("--probabilities", is_flag=True, help="Write each class's probability after those.")
 @_scoring
 @_pos_label
 @_reading

@@ -17,7 +17,8 @@ import scipy.sparse
 
 from jaxsvm._api.fit import fit
 from jaxsvm._api.grids import default_epsilon, default_grid, edges
-from jaxsvm._api.model import Model, rescale
+from jaxsvm._api.model import Model
+from jaxsvm._api.scaling import scaled
 from jaxsvm._api.scoring import (
     ONE_SIDED,
     Outcome,
@@ -28,7 +29,7 @@ from jaxsvm._api.scoring import (
 )
 from jaxsvm._api.search import Search, grid_search
 from jaxsvm._core.multiclass import choose, scored_classes
-from jaxsvm._data.blocks import Matrix, as_floats
+from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.validation import Data, check_data, check_discrete, check_truth
 from jaxsvm._io.models import load, save
 from jaxsvm._io.readers import STANDARD_INPUT, Layout, Table, is_number, read
@@ -42,7 +43,8 @@ def search(
     model: Path | None,
     results: Path | None,
     plot: Path | None,
-    scale: bool,
+    scale: str | None,
+    probability: bool,
     kernel: str,
     loss: str | None,
     values: dict[str, list[Any]],
@@ -64,14 +66,13 @@ def search(
     if train == validation == STANDARD_INPUT:
         raise ValueError("standard input can be TRAIN or --validation, not both")
     if scale and precomputed:
-        raise ValueError("--scale is for features, and would spoil a precomputed kernel")
+        raise ValueError("--scale is for features, as is --standardize, not a precomputed kernel")
     if plot:
         _check_plot(plot)
     labels = "classes" if task == "classification" else "numbers"
     table = read(train, Layout.from_notes({}, labels=labels, precomputed=precomputed, **reading))
     held_out = read(validation, table.layout) if validation else None
-    scaling = _ranges(table.X) if scale else None
-    X = rescale(table.X, *scaling) if scaling else table.X
+    X = _shiftable(table.X) if scale else table.X
     with _about(train):
         if table.y is None and task != "one_class":
             raise ValueError(
@@ -85,7 +86,8 @@ def search(
             raise ValueError("there are no labels to score against")
 
     scores = _scores(scoring, pos_label, scored_classes(data.classes, task == "one_class"))
-    values = _with_defaults(values, data, settings) | {"kernel": [kernel]}
+    values = _with_defaults(values, scaled(data, scale, data.weight), settings)
+    values = values | {"kernel": [kernel]}
     grid = {key: many for key, many in values.items() if len(many) > 1}
     if plot and len(grid) not in (1, 2):
         raise ValueError(f"--plot draws one or two varying keys, and this grid varies {list(grid)}")
@@ -93,19 +95,17 @@ def search(
         grid = {key: values[key] for key in ("C", "reg", "nu", "gamma") if key in values}
         grid = grid or {"kernel": [kernel]}
     shared = {key: one[0] for key, one in values.items() if key not in grid}
-    shared |= {"loss": settings.loss, "progress": progress}
+    shared |= {"loss": settings.loss, "progress": progress, "scale": scale}
+    shared["probability"] = probability or any(s.needs_probabilities for s in scores.values())
     if class_weight:
         shared["class_weight"] = _by_class(class_weight, data.classes)
     if grid:
-        pair = None
-        if held_out:
-            pair = rescale(held_out.X, *scaling) if scaling else held_out.X, held_out.y
         found = grid_search(
             X,
             table.y,
             grid,
             cv=cv,
-            validation=pair,
+            validation=(held_out.X, held_out.y) if held_out else None,
             scoring=scores if len(scores) > 1 else next(iter(scores.values())),
             checkpoint=checkpoint,
             **shared,
@@ -118,9 +118,7 @@ def search(
     elif scoring and not held_out:
         raise ValueError("one point is a plain fit: --scoring needs --cv or --validation")
     best = found.best_model if grid else fit(X, table.y, **shared)
-    best = replace(
-        best, scaling=scaling, feature_names=table.layout.names, notes=table.layout.notes()
-    )
+    best = replace(best, feature_names=table.layout.names, notes=table.layout.notes())
     click.echo(best)
 
     if model:
@@ -142,6 +140,7 @@ def predict(
     scoring: str | None,
     pos_label: str | None,
     decision_values: bool,
+    probabilities: bool,
     target: str | None,
     **reading: Any,
 ) -> None:
@@ -150,6 +149,9 @@ def predict(
     scores = _scores(
         scoring, pos_label, scored_classes(trained.classes, trained.loss == "one_class")
     )
+    wanted = probabilities or any(score.needs_probabilities for score in scores.values())
+    if wanted and trained.calibration is None:
+        raise ValueError(f"{model} gives no probabilities: train a classifier with --probability")
     layout = Layout.from_notes(
         dict(trained.notes),
         target=target,
@@ -166,8 +168,10 @@ def predict(
         decisions = trained.decision_function(table.X)
         score = None if table.y is None else _score(trained, table, scores, decisions)
     predicted = choose(decisions, trained.classes, trained.loss == "one_class")
-    columns = decisions.reshape(len(predicted), -1).T.tolist() if decision_values else []
-    lines = _csv(zip(predicted.tolist(), *columns, strict=True))
+    blocks = [predicted, *[decisions] * decision_values]
+    blocks += [trained.predict_proba(table.X)] if probabilities else []
+    columns = [column for block in blocks for column in block.reshape(len(block), -1).T.tolist()]
+    lines = _csv(zip(*columns, strict=True))
     if output:
         write_whole(output, lines.encode())
     else:
@@ -200,15 +204,9 @@ def _about(path: Path | None) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Return the shift and factor that map each feature to [−1, 1], and a constant one to 0.
-
-    Data that is mostly zeros gets the factor alone, and so stays sparse.
-    """
-    low, high = as_floats(X.min(axis=0)).ravel(), as_floats(X.max(axis=0)).ravel()
-    factor = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
-    sparse = scipy.sparse.issparse(X) and 2 * X.nnz < math.prod(X.shape)
-    return np.zeros_like(low) if sparse else (low + high) / 2, factor
+def _shiftable(X: Matrix) -> Matrix:
+    """Make a LIBSVM file's rows dense, so that scaling shifts them, unless most entries are 0."""
+    return X.toarray() if scipy.sparse.issparse(X) and 2 * X.nnz >= math.prod(X.shape) else X
 
 
 def _as_numbers(classes: np.ndarray) -> np.ndarray:
@@ -276,11 +274,14 @@ def _score(model: Model, table: Table, scores: dict[str, Score], decisions: np.n
     classes = scored_classes(model.classes, one_class)
     if classes.dtype == bool and y is not None and y.dtype.kind == "U":
         y = np.isin(np.char.lower(y), ["true", "1"])
-    y = check_truth(y, len(decisions), classes)
+    y = check_truth(y, len(decisions), classes, model.n_targets)
     if len(classes) and len(unknown := y[~np.isin(y, classes)]):
         message = f"{len(unknown)} labels, such as {unknown[0].item()!r}, are not the model's"
         warnings.warn(f"{message} and count as errors", stacklevel=2)
-    outcome = Outcome(y, choose(decisions, classes, one_class), decisions, np.ones(len(y)), classes)
+    wanted = any(score.needs_probabilities for score in scores.values())
+    chances = model.predict_proba(table.X) if wanted else None
+    predicted = choose(decisions, classes, one_class)
+    outcome = Outcome(y, predicted, decisions, np.ones(len(y)), classes, None, chances)
     parts = []
     for name, score in scores.items():
         try:

@@ -137,9 +137,6 @@ def test_several_scores_equal_those_of_grid_search_cv(two):
 @pytest.mark.parametrize(
     ("scoring", "cause"),
     [
-        ("neg_log_loss", "needs probabilities"),
-        (metrics.log_loss, "needs probabilities"),
-        (["f1", metrics.brier_score_loss], "needs probabilities"),
         ("explained_variance", "names for classification"),
         ([], "empty"),
         (["f1", "f1"], "same name"),

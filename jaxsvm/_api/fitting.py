@@ -1,0 +1,219 @@
+"""Whole models from one batch of runs: scaled, with a part for each target, and calibrated."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
+from jaxsvm._api.diagnostics import failure
+from jaxsvm._api.folds import deal
+from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.scaling import rescale, scaled
+from jaxsvm._core.multiclass import pairs_by_class
+from jaxsvm._data.blocks import Matrix, row_blocks
+from jaxsvm._data.validation import Data
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._train.settings import Settings
+from jaxsvm._train.trained import Trained
+from jaxsvm._train.trainer import Runs, Trainer
+
+CALIBRATION_FOLDS = 5
+
+_BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "double"
+"""The arrays of `Trained` whose axes begin with the runs, and their parts or outputs."""
+
+
+def check_probability(probability: Any, among: Iterable[Settings]) -> None:
+    """Refuse a `probability` that is no truth value, or that these models cannot give."""
+    if not isinstance(probability, bool | np.bool_ | None):
+        raise ValueError(f"probability must be True or False, not {probability!r}")
+    for settings in among if probability else ():
+        if settings.task != "classification":
+            raise ValueError(f"probability=True is for classifiers, not loss={settings.loss!r}")
+
+
+@dataclass(frozen=True)
+class Fits:
+    """The models of some runs.
+
+    Attributes:
+        trained: Their solutions.
+        data: What they were trained on, after any scaling.
+        failures: For each, why it gave no model, or None.
+        calibrations: For each, `Model.calibration`.
+    """
+
+    trained: Trained
+    data: Data
+    failures: list[str | None]
+    calibrations: list[np.ndarray | None]
+
+    def model(self, run: int) -> Model:
+        return replace(model_of(self.trained, run, self.data), calibration=self.calibrations[run])
+
+    def decisions(self, X: Matrix | None = None) -> np.ndarray:
+        """Return each run's decision values on some raw rows, by default on the data's own."""
+        if X is not None and self.data.scaling is not None:
+            X = rescale(X, *self.data.scaling)
+        return self.trained.decisions(X)
+
+    def probabilities(self, run: int, X: Matrix | None = None) -> np.ndarray | None:
+        """Return a calibrated run's probabilities on some raw rows, or on the data's own."""
+        trained, calibration = self.trained, self.calibrations[run]
+        if calibration is None:
+            return None
+        if X is not None:
+            return self.model(run).predict_proba(X)
+        if trained.scores is None:
+            return replace(self.model(run), scaling=None).predict_proba(self.data.X[:])
+        multiclass = trained.settings[run].strategy(trained.classes)
+        return probabilities(trained.scores[run].T, calibration, multiclass, trained.classes)
+
+
+class Fitter:
+    """Trains runs as `Trainer` does, and adds scaling, many targets and probabilities.
+
+    Args:
+        data: The raw data.
+        placement: The devices.
+        progress: It counts each run as one model.
+        scale: As for `fit`. The runs of one call must then share a fold.
+        groups: The group of each row. Calibration keeps a group within one fold.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        placement: Placement,
+        progress: Progress,
+        scale: str | None = None,
+        groups: Any = None,
+    ) -> None:
+        self.data, self.placement, self.scale = data, placement, scale
+        self._progress, self._groups = progress, groups
+        self._trainer = self._trainer_of(data)
+
+    def structure(self, settings: Settings) -> tuple[Any, ...]:
+        """Return what runs that are trained together must share."""
+        rule = settings.gamma if self.scale and isinstance(settings.gamma, str) else None
+        return *self._trainer.structure(settings), rule
+
+    def fit(self, settings: Settings, probability: bool = False) -> Fits:
+        """Train one run on all rows."""
+        return self.train([settings], self.data.weight[None], [0], probability)
+
+    def train(
+        self,
+        settings: Sequence[Settings],
+        weights: np.ndarray,
+        folds: Sequence[int],
+        probability: bool = False,
+    ) -> Fits:
+        """Train runs, given as to `Runs`. The folds that calibrate them join the same batch."""
+        assert not self.scale or len(weights) == 1
+        data, count = scaled(self.data, self.scale, weights[0]), len(settings)
+        settings, folds, weights_of = list(settings), list(folds), list(weights)
+        dealt = [deal(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability]
+        tables = []  # for each fold, the rows of the weights that its inner folds have
+        for weight, numbers in zip(weights, dealt, strict=False):
+            inner = [weight * (numbers != k) for k in range(numbers[weight > 0].max() + 1)]
+            tables.append(range(len(weights_of), len(weights_of) + len(inner)))
+            weights_of += inner
+        helpers: list[range] = [range(0)] * count  # for each run, the runs that calibrate it
+        for run in range(count * probability):
+            own = tables[folds[run]]
+            helpers[run] = range(len(settings), len(settings) + len(own))
+            settings += [settings[run]] * len(own)
+            folds += own
+
+        trained = self._solve(data, Runs(settings, np.array(weights_of), folds), count)
+        failures: list[str | None] = []
+        calibrations: list[np.ndarray | None] = [None] * count
+        for run, fold in enumerate(folds[:count]):
+            reasons = (failure(trained, one) for one in (run, *helpers[run]))
+            failures.append(next(filter(None, reasons), None))
+            if probability and not failures[run]:
+                calibrations[run] = _calibrate(
+                    trained, data, helpers[run], dealt[fold], weights[fold]
+                )
+        return Fits(_first(trained, count), data, failures, calibrations)
+
+    def _solve(self, data: Data, runs: Runs, models: int) -> Trained:
+        """Train each run on each target. For the progress bar, they make up so many models."""
+        trainer = self._trainer if data is self.data else self._trainer_of(data)
+        count, each = len(runs.settings), data.targets or 1
+        if data.targets:
+            settings = [one for one in runs.settings for _ in range(each)]
+            folds, vectors = np.repeat(runs.folds, each), np.tile(np.arange(each), count)
+            runs = Runs(settings, runs.weights, folds, np.ascontiguousarray(data.y.T), vectors)
+        with self._progress.part(models / (count * each)):
+            trained = trainer.train(runs)
+        return _ByTarget.of(trained, each) if data.targets else trained
+
+    def _trainer_of(self, data: Data) -> Trainer:
+        """A trainer's data has one target. Its runs bring the others."""
+        data = replace(data, y=data.y[:, 0]) if data.targets else data
+        return Trainer(data, self.placement, self._progress)
+
+
+class _ByTarget(Trained):
+    """Models with a part for each target. As with one-vs-rest, each output is a decision."""
+
+    @property
+    def multiclass(self) -> str:
+        return "ovr"
+
+    @classmethod
+    def of(cls, trained: Trained, targets: int) -> Trained:
+        """Join each so many runs into one."""
+        count = len(trained.settings) // targets
+        arrays = {
+            name: one.reshape(count, targets, *one.shape[2:]) for name, one in _parts(trained)
+        }
+        firsts = {"settings": trained.settings[::targets], "y": trained.y[::targets]}
+        return cls(**vars(trained) | arrays | firsts)
+
+
+def _first(trained: Trained, count: int) -> Trained:
+    """Return the first so many runs."""
+    arrays: dict[str, Any] = {name: one[:count] for name, one in _parts(trained)}
+    histories = trained.histories[: count * trained.gaps.shape[1]]
+    return replace(trained, settings=trained.settings[:count], histories=histories, **arrays)
+
+
+def _parts(trained: Trained) -> list[tuple[str, np.ndarray]]:
+    return [(name, one) for name in _BY_PART if (one := getattr(trained, name)) is not None]
+
+
+def _calibrate(
+    trained: Trained, data: Data, runs: range, numbers: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """Calibrate on the rows with weight. Of the runs, number `numbers[i]` did not see row i."""
+    held_out = [np.flatnonzero((numbers == k) & (weight > 0)) for k in range(len(runs))]
+    rows, outputs = np.concatenate(held_out), trained.bias.shape[1]
+    scores = np.concatenate(
+        [_scores(trained, data, *both) for both in zip(runs, held_out, strict=True)], dtype=float
+    )
+    y, weight = data.y[rows], weight[rows]
+    if len(data.classes) == 2:
+        positive = y.reshape(scores.shape) == 1
+        return fit_sigmoids(scores, positive, weight[:, None], np.arange(outputs), outputs)
+    if trained.multiclass != "ovo":
+        return fit_softmax(scores, y, weight)
+    pair, second = pairs_by_class(len(data.classes))
+    return fit_sigmoids(scores, second[y], weight[:, None], pair[y], outputs)
+
+
+def _scores(trained: Trained, data: Data, run: int, rows: np.ndarray) -> np.ndarray:
+    """Return a run's raw scores on some rows: for one-vs-one, those of each row's own pairs."""
+    if trained.scores is not None:
+        return trained.scores[run][:, rows].T
+    model = replace(model_of(trained, run, data), scaling=None)
+    pair, _ = pairs_by_class(len(data.classes))
+    blocks = (rows[part] for part in row_blocks(np.broadcast_to(0, (len(rows), len(model.bias)))))
+    return np.concatenate(
+        [np.take_along_axis(model.outputs(data.X[one]), pair[data.y[one]], 1) for one in blocks]
+    )

@@ -1,0 +1,121 @@
+"""Calibration, against scikit-learn's and against the equations that define it."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+from sklearn.calibration import CalibratedClassifierCV, _sigmoid_calibration
+from sklearn.model_selection import KFold, PredefinedSplit
+from sklearn.svm import SVC
+
+import jaxsvm
+from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
+from jaxsvm._api.folds import deal
+from jaxsvm._data.validation import check_data
+
+RBF = {"kernel": "rbf", "gamma": 0.2, "tol": 1e-9}
+
+
+def inner_folds(X, y):
+    return PredefinedSplit(deal(5, check_data(X, y, None, "classification"), np.ones(len(y))))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_a_sigmoid_is_platts_in_any_unit(two, row_weights, unit):
+    X, y = two
+    scores = X[:, 1] - X[:, 0] + 3
+    found = fit_sigmoids(unit * scores, y == 1, row_weights, np.array(0), 1)[0]
+    expected = _sigmoid_calibration(scores, y, row_weights)
+    np.testing.assert_allclose(found * [unit, 1], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("slope", [0, -1])
+def test_useless_scores_give_the_base_rate(slope):
+    y = np.arange(1000) % 4 == 0
+    scores = 0.3 + slope * y
+    calibration = fit_sigmoids(scores, y, np.ones(1000), np.array(0), 1)
+    np.testing.assert_allclose(
+        probabilities(scores[:, None], calibration, None, 2)[:, 1], 0.25, 0.01
+    )
+
+
+def test_coupling_recovers_probabilities_on_which_the_pairs_agree():
+    truth = np.random.default_rng(0).dirichlet(np.ones(5), 7)
+    first, second = np.triu_indices(5, 1)
+    scores = np.log(truth[:, second] / truth[:, first])
+    np.testing.assert_allclose(probabilities(scores, np.tile([-1, 0], (10, 1)), "ovo", 5), truth)
+
+
+def test_a_softmax_recovers_the_law_that_drew_the_labels():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(20_000, 3))
+    y = (2 * scores + [1, 0, -1] + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    A, B = fit_softmax(scores, y, np.ones(len(y))).T
+    np.testing.assert_allclose([*A, *B - B.mean()], [-2, -2, -2, -1, 0, 1], atol=0.06)
+
+
+def test_two_classes_agree_with_scikit_learn(two):
+    X, y = two
+    model = jaxsvm.fit(X, y, probability=True, **RBF)
+    peer = CalibratedClassifierCV(SVC(**RBF), cv=inner_folds(X, y), ensemble=False).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-4)
+    ((A, B),) = model.calibration
+    positive = expit(-A * model.decision_function(X) - B)
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], positive)
+    assert model.predict_proba(X[:0]).shape == (0, 2)
+
+
+def test_each_pair_has_its_own_sigmoid(three, tmp_path):
+    X, y = three
+    model, scores = jaxsvm.fit(X, y, probability=True, **RBF), np.empty((len(y), 3))
+    for train, test in inner_folds(X, y).split():
+        peer = SVC(decision_function_shape="ovo", **RBF).fit(X[train], y[train])
+        scores[test] = -peer.decision_function(X[test])
+    for pair, (first, second) in enumerate([(0, 1), (0, 2), (1, 2)]):
+        own = (y == first) | (y == second)
+        expected = _sigmoid_calibration(scores[own, pair], 1 * (y[own] == second))
+        np.testing.assert_allclose(model.calibration[pair], expected, atol=1e-3)
+    np.testing.assert_allclose(jax.jit(model.predict_proba)(X), model.predict_proba(X), atol=1e-5)
+    jaxsvm.save(model, tmp_path / "model")
+    loaded = jaxsvm.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("name", ["two", "three"])
+def test_a_fold_is_calibrated_without_its_held_out_rows(name, request):
+    X, y = request.getfixturevalue(name)
+    train, test = next(KFold(4).split(X))
+    scoring = {"named": "neg_log_loss", "own": lambda svm, X, y: svm.predict_proba(X)[:, 1].mean()}
+    search = jaxsvm.grid_search(X, y, {"C": [1]}, cv=[(train, test)], scoring=scoring, **RBF)
+    flipped, weight = y.copy(), np.bincount(train, minlength=len(y))
+    flipped[test] = np.roll(y[test], 1)
+    alone = jaxsvm.fit(X, flipped, sample_weight=weight, probability=True, **RBF)
+    expected = alone.predict_proba(X[test])
+    assert search.best_score == pytest.approx(-metrics.log_loss(y[test], expected), abs=1e-4)
+    assert search.results["own"][0] == pytest.approx(expected[:, 1].mean(), abs=1e-4)
+    assert alone.score(X[test], y[test], scoring="neg_log_loss") == pytest.approx(
+        search.best_score, abs=1e-4
+    )
+    assert search.best_model.calibration is not None
+
+
+def test_calibration_keeps_groups_whole(two):
+    data, groups = check_data(*two, None, "classification"), np.arange(60) % 12
+    folds = deal(5, data, 1.0 * (groups > 0), groups)
+    assert all(len(set(folds[groups == group])) == 1 for group in range(12))
+    assert set(folds[groups > 0]) == set(range(5))
+
+
+def test_refusals(two):
+    X, y = two
+    with pytest.raises(ValueError, match="is for classifiers"):
+        jaxsvm.fit(X, y, loss="epsilon_insensitive", probability=True)
+    with pytest.raises(ValueError, match="True or False"):
+        jaxsvm.grid_search(X, y, {"C": [1]}, probability="yes")
+    with pytest.raises(ValueError, match="only a classifier"):
+        jaxsvm.grid_search(X, 2 * y - 1, {"nu": [0.1]}, loss="one_class", scoring="neg_log_loss")
+    with pytest.raises(ValueError, match="'probability'"):
+        jaxsvm.solve(X, y, probability=True)
+    with pytest.raises(ValueError, match="probability=True"):
+        jaxsvm.fit(X, y, **RBF).predict_proba(X)

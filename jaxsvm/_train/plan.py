@@ -49,8 +49,8 @@ LONE_ROWS, LONE_WIDTHS = (128, 512, 2048), (8, 32, 128)
 """A lone small fit is padded to one of these few shapes, as a compile outweighs all its work."""
 TINY_ROWS, MANY_CELLS, TINY_STIFFNESS = 256, 64, 100
 """Warm starts gain little on so few rows. Many such linear problems go to SMO, unless stiff."""
-LOCKSTEP_ROWS = 128
-"""On a CPU, SMO on more rows is quicker cell by cell than in lockstep."""
+NEWTON_ONLY_UNKNOWNS = 128
+"""On a Gram matrix with so few unknowns, the Lagrangian solver needs only its Newton stage."""
 SMALL_STEPS, SMALL_BATCH_ENTRIES = 100, 2**20
 """The steps after which a small problem goes on in a pool, and the numbers that a batch holds."""
 
@@ -360,7 +360,7 @@ def small_plan(job: Job, placement: Placement) -> Plan | None:
         return None
     tiny, lone = job.rows <= TINY_ROWS, not crowded and job.cells <= FEW_CELLS
     rows = max(64, rounded_up(job.rows, 4 if crowded and not tiny else 1))
-    smo = SMO(BRIEF, in_turn=placement.on_cpu and (rows > LOCKSTEP_ROWS or cells <= FEW_CELLS))
+    smo = SMO(BRIEF, in_turn=placement.on_cpu)
     many = tiny and cells > MANY_CELLS and job.stiffness * job.loss.C <= TINY_STIFFNESS
     if (_on_gram(job) or many) and job.allows(smo, shape := job.shape(rows, None)):
         representation, solver, apt = Representation.GRAM, smo, lone or tiny or crowded
@@ -533,7 +533,7 @@ def _on_inner_products(shape: Shape, double: bool, newton: bool) -> list[Stage]:
     most = min(rows, LARGEST_FACTOR // 2 // outputs)
     held = min(rows, 2 * most * outputs, int(NEWTON_ENTRIES / (most * outputs**2)))
     last = Stage(Lagrangian(_newton_patience(most * outputs), most, held), True)
-    if rows * outputs <= LOCKSTEP_ROWS:
+    if rows * outputs <= NEWTON_ONLY_UNKNOWNS:
         return [last]
     if rows <= SMALL_NEWTON_ROWS or rank * outputs > 1024:
         stages = [Stage(Lagrangian(min(PATIENT, rows // 8), rank, rotate=True), True), last]

@@ -37,7 +37,9 @@ def optimum(X, y=None, sample_weight=None, **keywords):
     p = _problem(X, y, sample_weight, keywords)
     features = p.X
     if p.K is not None:
-        values, vectors = np.linalg.eigh(p.K)
+        # With an intercept, a kernel need only be positive semidefinite after centring.
+        centring = np.eye(len(p.K)) - (p.fit_intercept and p.loss != "one_class") / len(p.K)
+        values, vectors = np.linalg.eigh(centring @ p.K @ centring)
         kept = values > 1e-14 * values.max()
         features = vectors[:, kept] * np.sqrt(values[kept])
     if p.fit_intercept and p.loss != "one_class":
@@ -116,6 +118,8 @@ def _kernel_matrix(p):
         gamma = 1 / X.shape[1]
     if p.kernel == "rbf":
         return np.exp(-gamma * cdist(X, X, "sqeuclidean"))
+    if p.kernel == "sigmoid":
+        return np.tanh(gamma * X @ X.T + p.coef0)
     return (gamma * X @ X.T + p.coef0) ** p.degree
 
 

@@ -135,7 +135,7 @@ def cross_validate(
 
     score, scores, gap, converged, chosen = map(np.array, zip(*found, strict=True))
     if not converged.all():
-        worst = np.unravel_index((gap * ~converged).argmax(), gap.shape)
+        worst = np.unravel_index(np.where(converged, 0, gap).argmax(), gap.shape)
         which = f"{np.sum(~converged)} of {gap.size} folds did not converge; the worst"
         warn_unproven(candidates[chosen[worst]], gap[worst], which)
     kept = 0 if stack is None else slice(None)
@@ -265,8 +265,8 @@ def _choose(
     gap, score = outer.gaps[problem, points, folds], outer.score(problem, points)
     if math.isnan(score):
         raise ValueError(f"the folds{where} gave no score: {outer.reason}")
-    converged = gap <= tols[points]
+    converged, gap = gap <= tols[points], abs(gap)
     for fold, figures in enumerate(inner):
-        gap[fold] = max(gap[fold], np.nanmax(figures.gaps[problem]))
+        gap[fold] = max(gap[fold], np.nanmax(abs(figures.gaps[problem])))
         converged[fold] &= not (figures.gaps[problem] > tols[:, None]).any()
     return _Choice(score, outer.scores[problem, points, folds], gap, converged, points)

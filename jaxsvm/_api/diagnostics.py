@@ -95,7 +95,8 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
             f"its {settings.optax.steps} steps ran out: take more, change the learning rate, "
             "or name no solver for a proven optimum"
         )
-    message = f"{which} stopped at a gap of {gap:.2g}, above tol={settings.tol:g}; {advice}"
+    where = "short of the optimality conditions" if math.isinf(gap) else f"at a gap of {gap:.2g}"
+    message = f"{which} stopped {where}, above tol={settings.tol:g}; {advice}"
     warnings.warn(message, _category.get(), stacklevel=_outside())
 
 

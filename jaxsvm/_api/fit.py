@@ -53,11 +53,11 @@ def fit(
         l1_ratio (float): The elastic net is l1_ratio ‖w‖₁ + (1 − l1_ratio) ½‖w‖². Default 0.5.
         multiclass (str): "weston_watkins" (the default when linear), "ovo" (the default with a
             kernel or `DualAscent`), "ovr" or "crammer_singer".
-        kernel (str | Callable): "linear" (the default), "rbf", "poly", "precomputed", or a JAX
-            function of two rows.
+        kernel (str | Callable): "linear" (the default), "rbf", "poly", "sigmoid",
+            "precomputed", or a JAX function of two rows.
         gamma (float | str): A number, "scale" (the default) or "auto", as in scikit-learn.
         degree (int): The degree of "poly", 3 by default.
-        coef0 (float): The constant of "poly", 0 by default.
+        coef0 (float): The constant of "poly" and "sigmoid", 0 by default.
         delta (float): The margin of Weston–Watkins and Crammer–Singer, 1 by default.
         epsilon (float): The half-width of the regression tube, 0.1 by default.
         nu (float): In place of C, or in regression of epsilon: at most this share of the rows

@@ -41,7 +41,9 @@ class Model:
         kernel: The kernel with its `kind`, `gamma`, `coef0` and `degree`, or None.
         objective: The primal value, summed over the targets, or a multiclass model's problems.
         gap: (primal − dual) / primal: at most this share of `objective` is above the optimum.
-        converged: Whether `gap` is within the tolerance.
+            With an indefinite kernel nothing is proven, and it is infinite.
+        converged: Whether `gap` is within the tolerance, or with an indefinite kernel whether the
+            optimality conditions are.
         history: The objective after each step of the solver.
         loss: The name of the loss.
         multiclass: How more than two classes are told apart, or None.
@@ -230,7 +232,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         support_vectors=None if linear or settings.kernel == "precomputed" else trained.X[support],
         kernel=None if linear else trained.kernel,
         objective=trained.objective(run),
-        gap=gap,
+        gap=abs(gap),
         converged=bool(gap <= settings.tol),
         history=trained.history(run),
         loss=settings.loss,

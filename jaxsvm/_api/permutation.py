@@ -127,7 +127,7 @@ def permutation_test(
         warn_unproven(settings, max(gaps), which)
     as_high = sum(one >= score or math.isclose(one, score, rel_tol=TIE) for one in null_scores)
     return PermutationTest(
-        score, np.array(null_scores), (1 + as_high) / count, np.array(gaps), converged
+        score, np.array(null_scores), (1 + as_high) / count, np.abs(gaps), converged
     )
 
 

@@ -183,11 +183,11 @@ def grid_search(
 
     by_fold = figures[:, :-1]
     gaps, fold_scores = by_fold[..., GAP].max(axis=1), by_fold[..., SCORE]
-    converged = gaps <= [settings.tol for settings in candidates]
+    converged, gaps = gaps <= [settings.tol for settings in candidates], abs(gaps)
     if not model.converged:
         warn_unproven(candidates[winner], model.gap, "the best model")
     elif short := np.sum(~converged & ~np.isnan(gaps)):
-        worst = int(np.nanargmax(gaps * ~converged))
+        worst = int(np.nanargmax(np.where(converged, 0, gaps)))
         which = f"{short} of {len(points)} points did not converge; the worst, {points[worst]},"
         warn_unproven(candidates[worst], gaps[worst], which)
     results = {key: column([point.get(key) for point in points]) for key in keys}

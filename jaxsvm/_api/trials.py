@@ -100,7 +100,8 @@ class Figures:
     ) -> None:
         """Score a run, which is a (data set, point, fold), from its decisions on all rows."""
         evaluator, fold, gap = self._evaluator, self._folds[place[2]], trained.gap(run)
-        if (math.isnan(gap) or trained.settings[run].hard) and (why := failure(trained, run)):
+        suspect = math.isnan(gap) or trained.settings[run].hard or trained.settings[run].nu_svc
+        if suspect and (why := failure(trained, run)):
             self.reason = why
             return
         values = values[fold.held_out].astype(np.float64)

@@ -14,6 +14,8 @@ from jaxsvm._core.roundoff import UNIT, Magnitudes
 
 KernelFunction = Callable[[Array, Array], Array]
 
+FORMULAS = "linear", "rbf", "poly", "sigmoid"
+"""The kernels whose values follow from the rows' inner products."""
 FAR = 256
 """A row is far where gamma × its squared distance from the centre exceeds this. Between two far
 rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's error is bounded."""
@@ -21,7 +23,7 @@ rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's e
 
 @pytree
 class Kernel:
-    """exp(−gamma ‖x − z‖²), (gamma x·z + coef0)^degree, x·z, a given matrix, or a function."""
+    """exp(−gamma ‖x − z‖²), a power or tanh of gamma x·z + coef0, x·z, a matrix or a function."""
 
     kind: str | KernelFunction = static()
     gamma: Scalar = 1.0
@@ -32,6 +34,13 @@ class Kernel:
     def proven(self) -> bool:
         """Whether its kind makes the kernel positive semidefinite."""
         return self.kind in ("linear", "rbf") or (self.kind == "poly" and self.coef0 >= 0)
+
+    @property
+    def indefinite(self) -> Any:
+        """Whether its kind makes the kernel count as indefinite, even after centring."""
+        if self.kind == "poly" and self.degree > 1:
+            return self.coef0 < 0
+        return self.kind == "sigmoid"
 
     def afresh(self) -> "Kernel":
         """Return a kernel that JAX traces anew. What a function reads may have changed."""
@@ -56,6 +65,8 @@ class Kernel:
             return jnp.exp(-self.gamma * _from_products(products, squares_a, squares_b))
         if self.kind == "poly":
             return (self.gamma * products + self.coef0) ** self.degree
+        if self.kind == "sigmoid":
+            return jnp.tanh(self.gamma * products + self.coef0)
         return products
 
     def magnitudes(self, squares: Any, terms: int) -> Magnitudes:
@@ -63,7 +74,7 @@ class Kernel:
 
         Args:
             squares: The rows' squared lengths, from the centre that `matrix` uses. For a function
-                or a given matrix, the diagonal k(x, x).
+                or a given matrix, any sizes s with k(x, z)² ≤ s(x) s(z), such as the diagonal.
             terms: How many terms an inner product has.
         """
         lengths, gains = abs(squares) ** 0.5, 0 * squares + 0.5
@@ -74,6 +85,8 @@ class Kernel:
         elif self.kind == "poly":
             lengths = (self.gamma * squares + abs(self.coef0)) ** (self.degree / 2)
             gains *= self.degree
+        elif self.kind == "sigmoid":
+            lengths = (self.gamma * squares + abs(self.coef0)).clip(max=1) ** 0.5
         elif self.kind != "linear":  # whatever its float64 values are, they are the kernel
             gains *= 0
         return Magnitudes(lengths, None, (terms + 6) * UNIT * gains)
@@ -81,8 +94,9 @@ class Kernel:
 
 def contrast(matrix: Any) -> Any:
     """Return the share of a kernel matrix that is not one constant."""
-    diagonal = matrix.diagonal().mean()
-    return 1 - matrix.mean() / (diagonal + (diagonal == 0))
+    diagonal, mean = matrix.diagonal().mean(), matrix.mean()
+    size = abs(diagonal).clip(min=abs(mean))
+    return (diagonal - mean + (size == 0)) / (size + (size == 0))
 
 
 def _products(A: Array, B: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCSR
 
-from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.kernels import FORMULAS, Kernel
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._data.blocks import (
@@ -27,6 +27,7 @@ from jaxsvm._data.blocks import (
     row_squares,
     times,
 )
+from jaxsvm._data.kernel_checks import Findings
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -50,6 +51,7 @@ class Dataset:
     Attributes:
         X: The matrix. If it is sparse, the offset is already subtracted.
         offset: What is subtracted from each row.
+        findings: What a sample says of the kernel.
     """
 
     def __init__(self, X: Matrix, rows: np.ndarray, kernel: Kernel, centred: bool) -> None:
@@ -58,6 +60,7 @@ class Dataset:
             self.X, self.offset = centre_full_columns(X)
         elif centred:
             self.offset = middle(X, rows)
+        self.findings = Findings()
         self._kept: dict[str, tuple[Any, Any]] = {}
 
     @property
@@ -138,11 +141,11 @@ class Dataset:
     def kernel_magnitudes(self, rows: np.ndarray) -> Magnitudes:
         """Return the magnitudes of the kernel matrix of some rows, or of several sets of them."""
         kernel = jax.tree.map(np.max, self.kernel)
-        if kernel.kind in ("linear", "rbf", "poly"):
+        if kernel.kind in FORMULAS:
             squares = self.squares
         else:
             with jax.enable_x64(True):
-                squares = self.keep("diagonal", None, self._diagonal)
+                squares = abs(self.keep("diagonal", None, self._diagonal)) + self.findings.excess
         terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]
         sizes: Any = kernel.magnitudes(squares, terms)
         sizes = replace(sizes, rows=sizes.rows[rows], error=sizes.error[rows])

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsvm._core.kernels import Kernel, KernelFunction
+from jaxsvm._core.kernels import FORMULAS, Kernel, KernelFunction
 from jaxsvm._core.loss import Binary, CrammerSinger, Loss, OneClass, Pair, Regression, WestonWatkins
 from jaxsvm._core.nu import NuBinary, NuPair, NuRegression
 from jaxsvm._core.problem import Penalty
@@ -57,7 +57,7 @@ _CHOICES: dict[str, Collection[Any]] = {
     "loss": LOSSES,
     "penalty": ("l2", "l1", "elastic_net"),
     "multiclass": (None, "weston_watkins", "crammer_singer", "ovr", "ovo"),
-    "kernel": ("linear", "rbf", "poly", "precomputed"),
+    "kernel": (*FORMULAS, "precomputed"),
     "fit_intercept": (True, False),
 }
 _POSITIVE = "positive and finite", lambda value: 0 < value < math.inf
@@ -173,9 +173,9 @@ class Settings:
             "reg": self.task != "one_class" and not self.nu_svc,
             "l1_ratio": self.penalty == "elastic_net",
             "multiclass": classes > 2,
-            "gamma": self.kernel in ("rbf", "poly"),
+            "gamma": self.kernel in ("rbf", "poly", "sigmoid"),
             "degree": self.kernel == "poly",
-            "coef0": self.kernel == "poly",
+            "coef0": self.kernel in ("poly", "sigmoid"),
             "delta": self.strategy(classes) in _JOINT,
             "epsilon": self.task == "regression" and self.nu is None,
             "class_weight": self.task == "classification",
@@ -220,6 +220,11 @@ class Settings:
         if self.optax:
             self.optax.check_complete()
 
+    def allows_smo(self, classes: int) -> bool:
+        """Say whether SMO may run: no other solver copes with a kernel that is not semidefinite."""
+        shape = Shape(self.cell(classes, 1.0).loss, False, self.fit_intercept, 1, None, 1)
+        return self.solver in (None, "smo") and SOLVERS["smo"].supports(shape)
+
     def cell(self, classes: int, total_weight: Scalar) -> Cell:
         """Return the problem that the settings stand for, on rows of this total weight."""
         C = 1.0 if self.C is None else self.C
@@ -248,7 +253,7 @@ class Settings:
 
     def make_kernel(self, width: int, variance: Callable[[], Any]) -> Kernel:
         """Return the kernel. The variance of the data's entries is asked for only if needed."""
-        if self.kernel not in ("rbf", "poly"):
+        if self.kernel not in ("rbf", "poly", "sigmoid"):
             return Kernel(self.kernel)
         gamma: Any = self.gamma
         if isinstance(gamma, str):
@@ -257,6 +262,10 @@ class Settings:
         return Kernel(self.kernel, gamma, self.coef0, self.degree)
 
 
+NEEDS_SMO = (
+    "the kernel is not positive semidefinite, and then only SMO can train it: that needs "
+    "fit_intercept=True, no other solver, and two classes, 'ovr' or 'ovo'"
+)
 KEYWORDS = tuple(field.name for field in fields(Settings))
 
 

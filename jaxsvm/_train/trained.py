@@ -17,6 +17,9 @@ from jaxsvm._train.settings import Settings
 
 DIVERGED = 1e9
 """A solver with fixed steps has diverged where its objective has grown by this factor."""
+STATIONARY = -np.inf
+"""The gap of a model that meets the KKT conditions of a problem that is not convex. It is within
+every tolerance, but proves nothing: users are shown a gap's absolute value."""
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Trained:
         gaps: Shape (runs, parts).
         double: Whether a part was solved in float64, shape (runs, parts).
         histories: Shape (runs × parts, steps), each padded with NaN.
+        convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
         plans: The plans that ran, each with the stages of it that did.
     """
@@ -57,6 +61,7 @@ class Trained:
     gaps: np.ndarray
     double: np.ndarray
     histories: np.ndarray
+    convex: bool = True
     largest_nu: np.ndarray | None = None
     plans: list[tuple[Plan, list[Stage]]] = field(default_factory=list)
     _lock: Any = field(default_factory=threading.Lock)
@@ -141,6 +146,8 @@ class Trained:
         if not settings.hard and not self.objective(run) < limit:
             return np.nan
         gap = self.gaps[run].max()  # other losses are never negative, so 0 is a lower bound too
+        if not self.convex and not np.isnan(gap):
+            return STATIONARY if gap <= settings.tol else np.inf
         return float(gap if settings.task == "one_class" or settings.nu_svc else np.minimum(gap, 1))
 
     def history(self, run: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
 from jaxsvm._data.blocks import Matrix, rounded_up
 from jaxsvm._data.dataset import Dataset
-from jaxsvm._data.kernel_checks import check_kernel, sample_matrix
+from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -27,7 +27,7 @@ from jaxsvm._train import pool, working_set
 from jaxsvm._train.batch import Batch, Labels
 from jaxsvm._train.fallback import solve_in_stages
 from jaxsvm._train.results import Results
-from jaxsvm._train.settings import Settings
+from jaxsvm._train.settings import NEEDS_SMO, Settings
 from jaxsvm._train.small import solve_small
 from jaxsvm._train.trained import Trained
 
@@ -132,7 +132,10 @@ class Trainer:
             )
         dataset = self._kept[1]
         dataset.kernel = kernel
-        check_kernel(jax.tree.map(np.max, kernel), dataset.X)
+        dataset.findings = check_kernel(jax.tree.map(np.max, kernel), dataset.X)
+        only_smo = dataset.findings.definiteness in (Definiteness.CENTRED, Definiteness.NONE)
+        if only_smo and not settings.allows_smo(len(self.data.classes)):
+            raise KernelError(NEEDS_SMO)
         return dataset
 
     def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:
@@ -225,6 +228,7 @@ class Trainer:
             gaps=np.full((count, parts), np.nan),
             double=np.zeros((count, parts), bool),
             histories=np.zeros((count * parts, 0)),
+            convex=dataset.findings.definiteness is not Definiteness.NONE,
         )
 
     def _solve(
@@ -238,7 +242,14 @@ class Trainer:
         trained: Trained,
     ) -> None:
         """Solve the cells on subsets of like sizes: all at once if small, and then what is left."""
-        job = _job(dataset, settings, labels, index(cells, numbers), max(map(len, subsets)))
+        job = _job(
+            dataset,
+            settings,
+            labels,
+            index(cells, numbers),
+            max(map(len, subsets)),
+            trained.classes,
+        )
         left, progress = cells.max_iter[numbers] > 0, self._progress
         if plan := plans.small_plan(job, self.placement):
             real = np.arange(plan.shape.rows) < np.array([len(one) for one in subsets])[:, None]
@@ -280,7 +291,9 @@ class Trainer:
         side_by_side(solve, unsolved, threads, progress)
 
 
-def _job(dataset: Dataset, settings: Settings, labels: Labels, cells: Any, rows: int) -> plans.Job:
+def _job(
+    dataset: Dataset, settings: Settings, labels: Labels, cells: Any, rows: int, classes: int
+) -> plans.Job:
     """Describe cells of shape (subsets, cells) for a plan."""
     X, kernel, (subsets, count) = dataset.X, dataset.kernel, cells.tol.shape
     loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
@@ -291,12 +304,15 @@ def _job(dataset: Dataset, settings: Settings, labels: Labels, cells: Any, rows:
     elif kernel.kind == "rbf":
         own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
         exponents = own.mean(), own.max()
+    solver = settings.named_solver
+    if dataset.findings.definiteness is not Definiteness.PLAIN and settings.allows_smo(classes):
+        solver = plans.SOLVERS["smo"]
     return plans.Job(
         loss=loss,
         lasso=cells.penalty.lasso is not None,
         intercept=settings.fit_intercept,
         linear=kernel.kind == "linear",
-        solver=settings.named_solver,
+        solver=solver,
         rows=rows,
         features=X.shape[1],
         stored=max(X.nnz, 1) / X.shape[0] if dataset.sparse else None,

@@ -13,7 +13,7 @@ import click
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _DATA = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
-_KERNELS = ["rbf", "linear", "poly", "precomputed"]
+_KERNELS = ["rbf", "linear", "poly", "sigmoid", "precomputed"]
 _LOSSES = "hinge squared_hinge epsilon_insensitive squared_epsilon_insensitive one_class".split()  # noqa: SIM905
 
 _scoring = click.option(

@@ -19,6 +19,7 @@ _KERNELS = {
     "linear": (),
     "rbf": ("gamma",),
     "poly": ("gamma", "degree", "coef0"),
+    "sigmoid": ("gamma", "coef0"),
     "precomputed": (),
 }
 

@@ -179,7 +179,7 @@ def test_a_hard_margin_that_does_not_exist_cannot_win(two):
         (CS, {"cv": [([0, 99], [1])]}, "cv must be"),
         (CS, {"groups": np.arange(60)}, "splitter"),
         (CS, {"groups": np.arange(60), "validation": (np.ones((2, 4)), [0, 1])}, "groups has no"),
-        (CS, {"nu": 0.5}, "'nu' has no effect"),
+        (CS, {"epsilon": 0.5}, "'epsilon' has no effect"),
         (CS, {"scoring": "r2"}, "scoring.*'accuracy'"),
         (CS, {"validation": (np.ones((2, 3)), [0, 1])}, "3 features"),
         (CS, {"validation": (np.ones((2, 4)), [0, 1]), "cv": 3}, "either cv"),
@@ -201,7 +201,7 @@ def test_the_bar_counts_every_model_when_asked(two, capsys):
 @pytest.mark.parametrize("train", [fit, solve])
 @pytest.mark.parametrize(
     "keyword",
-    [{"nu": 0.5}, {"l1_ratio": 0.5}, {"epsilon": 0.1}, {"gamma": "scale"}, {"delta": 1.0}],
+    [{"l1_ratio": 0.5}, {"epsilon": 0.1}, {"gamma": "scale"}, {"delta": 1.0}],
     ids=str,
 )
 def test_a_keyword_without_effect_is_refused_even_at_its_default(two, train, keyword):

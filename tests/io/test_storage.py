@@ -164,7 +164,7 @@ def test_other_files_are_refused(path, content, message):
         ({"labels": ["right", "left"]}, "not sorted"),
         ({"labels": ["a", "b", "c"]}, "3 labels"),
         ({"loss": "logistic"}, "loss must be"),
-        ({"kernel": {"kind": "sigmoid", "degree": 3}}, "kernel must be"),
+        ({"kernel": {"kind": "laplacian", "degree": 3}}, "kernel must be"),
         ({"feature_names": ["x"]}, "1 names for 2"),
     ],
 )

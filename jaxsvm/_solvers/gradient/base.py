@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxsvm._solvers.gradient.optimisers import Optimiser
 
 Optimizer: TypeAlias = "Callable[..., Any] | GradientTransformation | MultiSteps"
+_NUMBER = float, jax.core.Tracer
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class OptaxSolver(Solver):
             raise ValueError(f"optimizer must be like optax.sgd or optax.sgd(0.1): {optimizer!r}")
         keywords = {name: _checked(name, value) for name, value in keywords.items()}
         self._optimizer = optimizer
-        self._numbers = {k: v for k, v in keywords.items() if isinstance(v, float)}
+        self._numbers = {k: v for k, v in keywords.items() if isinstance(v, _NUMBER)}
         self._fixed = {k: v for k, v in keywords.items() if k not in self._numbers}
 
     def __init_subclass__(cls) -> None:
@@ -119,7 +120,7 @@ def _checked(name: str, value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray | jax.Array):
         if value.ndim or jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             value = _Constant(value)
-        else:
+        elif not isinstance(value, jax.core.Tracer):
             value = value.item()
     if name in ("steps", "seed") or (name == "batch_size" and value is not None):
         least = 0 if name == "seed" else 1

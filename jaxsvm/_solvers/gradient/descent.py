@@ -58,7 +58,7 @@ class Descent(OptaxSolver):
         **options: Any,
     ) -> None:
         own = {"steps": steps, "batch_size": batch_size, "seed": seed}
-        super().__init__(optimizer, **own, init_scale=float(init_scale), **options)
+        super().__init__(optimizer, **own, init_scale=init_scale, **options)
 
     def supports(self, shape: Shape) -> bool:
         hard = isinstance(shape.loss.C, float) and math.isinf(shape.loss.C)

@@ -1,38 +1,95 @@
 """Choose among intercepts that are equally optimal.
 
-Where every multiplier sits on a bound, as with balanced classes and a small C, the objective is
-flat over a range of intercepts. The ends of that range give all rows to one class.
+Where multipliers sit on their bounds, as with balanced classes and a small C, the objective is flat
+over a range of intercepts. The ends of that range give all rows to one class.
+
+The range is where no violation changes sign against its multiplier. Each such condition limits the
+difference of two intercepts, so shortest paths between the classes give the range exactly. A lone
+intercept counts as the second of two, of which the first stays at 0.
 """
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.nn import relu
 
 from jaxsvm._core.problem import Problem
+from jaxsvm._core.pytrees import Scalar
 
-FREE = 0.05
-"""A multiplier this share of the largest away from both 0 and the largest is taken to be free."""
+LOOSEST, STRICTEST, TIGHTENING = 0.05, 1e-6, 20
+"""A multiplier within such a share of a bound is taken to be on it. The share shrinks by that
+factor for as long as the shift that it gives raises the objective."""
 FLAT = 1e-9
 """The share of the loss, or of its steepest slope, that counts as no change."""
 
 
 def centred(problem: Problem, scores: Array, multipliers: Array) -> Array:
-    """Return the shift of the intercepts to the middle of their optimal range, shape (outputs,)."""
-    loss, top = problem.loss, multipliers.max()
-    if not loss.nonnegative:
-        return jnp.zeros(len(scores), scores.dtype)
-    free = (multipliers > FREE * top) & (multipliers < (1 - FREE) * top)
-    loose = ~(free & (problem.weight > 0)[None]).any() & jnp.isfinite(loss.C)  # none pins it
-    loose &= (top == 0) | (not loss.squared)
+    """Return the shift of the intercepts to the centre of their optimal range, shape (outputs,)."""
+    before = _total_loss(problem, scores)
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        near, _ = carry
+        shift = centre(leeway(problem, scores, multipliers, near))[-len(scores) :]
+        own = jnp.sum(problem.intercept_slope() / problem.loss.C * shift)
+        flat = _total_loss(problem, scores + shift[:, None]) + own <= (1 + FLAT) * before
+        return jnp.where(flat, 0, near / TIGHTENING), jnp.where(flat, shift, 0)
+
+    start = jnp.full((), LOOSEST, scores.dtype), jnp.zeros(len(scores), scores.dtype)
+    return lax.while_loop(lambda carry: carry[0] >= STRICTEST, attempt, start)[1]
+
+
+def leeway(problem: Problem, scores: Array, multipliers: Array, near: Scalar) -> Array:
+    """Return how far intercept k can rise against intercept j, as entry (j, k) of a square matrix.
+
+    Multipliers within the share `near` of a bound count as on it.
+    """
+    loss, violations = problem.loss, problem.violations(scores)
+    own, classes = problem.y.astype(jnp.int32), jnp.arange(len(scores), dtype=jnp.int32)[:, None]
+    if not loss.box:  # the own class takes what is left of the budget, and the largest share leads
+        multipliers = jnp.where(
+            classes == own[None], loss.C - multipliers.sum(0)[None], multipliers
+        )
+        own = multipliers.argmax(axis=0)
+        violations -= jnp.take_along_axis(violations, own[None], axis=0)
+    positive = multipliers > near * multipliers.max(where=jnp.isfinite(multipliers), initial=0)
+    full = loss.box & (multipliers >= (1 - near) * loss.upper)
+    present, free = (problem.weight > 0)[None], positive & ~full
+    # How far each violation can rise, and how far it can fall.
+    rise = jnp.where(present & ~full, jnp.where(free, 0, relu(-violations)), jnp.inf)
+    fall = jnp.where(present & positive, jnp.where(free, 0, relu(violations)), jnp.inf)
     if len(scores) == 1:
-        shift = best_shift(problem, scores, loose)
-    else:  # every class gets a mean score of 0
-        shift = -scores @ problem.weight / problem.weight.sum()
-    before, after = (_total_loss(problem, one) for one in (scores, scores + shift[:, None]))
-    return jnp.where(loose & (after <= (1 + FLAT) * before), shift, 0)
+        rising = problem.at_zero()[1] > 0
+        up, down = jnp.where(rising, rise, fall).min(), jnp.where(rising, fall, rise).min()
+        return jnp.array([[0, up], [down, 0]], scores.dtype)
+    up, down = (jax.ops.segment_min(one.T, own, len(scores)) for one in (rise, fall))
+    return _shortest_paths(jnp.where(classes == classes.T, 0, jnp.minimum(up, down.T)))
 
 
-def best_shift(problem: Problem, scores: Array, wanted: Array | bool = True) -> Array:
+def centre(leeway: Array) -> Array:
+    """Return the shift to the mean of the corners where one intercept is highest or lowest.
+
+    Of two intercepts, the first stays. Of more, the mean stays.
+    """
+    if len(leeway) == 2:
+        return jnp.stack([0, middle(-leeway[1, 0], leeway[0, 1])])
+    # A class without rows can sink for ever, and makes no corner.
+    finite = jnp.isfinite(leeway)
+    leeway = jnp.where(finite, leeway, leeway.max(where=finite, initial=0))
+    shift = jnp.mean(leeway - leeway.T, axis=0, where=finite.all(axis=1, keepdims=True)) / 2
+    return shift - shift.mean()
+
+
+def _shortest_paths(lengths: Array) -> Array:
+    """Floyd and Warshall's algorithm."""
+
+    def through(k: Array, lengths: Array) -> Array:
+        detours = lengths[:, k, None] + lengths[None, k]
+        return jnp.where(detours < lengths, detours, lengths)
+
+    return lax.fori_loop(0, len(lengths), through, lengths)
+
+
+def best_shift(problem: Problem, scores: Array) -> Array:
     """Return the middle of the best shifts of one score for each row, shape (1,), by bisection."""
 
     def slope(shift: Array) -> Array:
@@ -45,7 +102,7 @@ def best_shift(problem: Problem, scores: Array, wanted: Array | bool = True) -> 
         return jnp.where(below, middle, low), jnp.where(below, high, middle)
 
     def wide(brackets: tuple[Array, Array]) -> Array:
-        return wanted & (brackets[1] - brackets[0] > 4 * jnp.finfo(scores.dtype).eps * reach).any()
+        return (brackets[1] - brackets[0] > 4 * jnp.finfo(scores.dtype).eps * reach).any()
 
     own, flat = problem.intercept_slope() / problem.loss.C, FLAT * problem.weight.sum()
     reach = jnp.abs(problem.violations(scores)).max(where=(problem.weight > 0)[None], initial=0)

@@ -3,11 +3,11 @@
 At the optimum the Lagrangian is stationary in the free unknowns: the non-zero weights, the
 intercepts, and the multipliers strictly inside their bounds. Multipliers on a bound move with C.
 Differentiating that system gives one symmetric linear equation, whatever path the solver took.
+Intercepts that it leaves open follow the centre of their range.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,9 +15,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxsvm._core.intercept import STRICTEST, centre, leeway
 from jaxsvm._core.problem import Problem, Solution
 
 Moves = tuple[Array | None, Array, Array]
+"""Of the weights, the intercepts and the multipliers."""
+NUDGE = 1e-3
+"""The share of the largest multiplier by which a unit of violation pushes one."""
 
 
 @jax.custom_jvp
@@ -30,58 +34,85 @@ def differentiable(problem: Problem, solution: Solution) -> Solution:
 @jax.default_matmul_precision("highest")
 def _differentiate(primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     (problem, solution), change = primals, tangents[0]
-    loss, multipliers = problem.loss, solution.multipliers
-    # A nudge along the violations puts bound multipliers clearly outside their set. Rows without
-    # weight take the multipliers that they would have with a little.
-    nudge = problem.violations(solution.scores) - loss.softness * multipliers
-    idle = jnp.where(jnp.isinf(loss.C), 0, problem.slopes(problem.violations(solution.scores)))
-    outside = jnp.where(
-        problem.weight[None] > 0, multipliers + 1e-3 * multipliers.max() * nudge, idle
-    )
-    inside = jax.jvp(loss.project, (outside,), (jnp.ones_like(outside).cumsum(axis=0),))[1] != 0
-    has_free_row = (inside & (problem.weight[None] > 0)).any()
+    multipliers, outside = solution.multipliers, _nudged(problem, solution)
 
-    def moved(problem: Problem, moves: Moves) -> Solution:
-        """Return the solution after the moves, with the Lagrangian in place of its objective."""
-        weights = solution.weights
-        if weights is not None:
-            weights += jnp.where(problem.penalty.lasso is not None and weights == 0, 0, moves[0])
-        shift = moves[1] - moves[1].mean() * (len(moves[1]) > 1)
-        bias = solution.bias + shift * (has_free_row & problem.intercept)
-        shifted = problem.loss.project(outside + moves[2])
-        alpha = multipliers + (shifted - lax.stop_gradient(shifted))
-        alpha = jnp.where(problem.weight[None] > 0, alpha, idle)
-        coefficients = problem.coefficients(alpha)
-        scores = problem.model_scores(weights, bias, coefficients)
-        value = jnp.sum(problem.intercept_slope() * bias)
-        if weights is None:
-            value += jnp.sum(coefficients * problem.shifted(scores, -bias)) / 2
-        else:
-            value += problem.penalty.value(weights)
-        value += problem.total(
-            alpha * (problem.violations(scores) - problem.loss.softness * alpha / 2)
-        )
-        model = {"weights": weights, "bias": bias, "coefficients": coefficients, "scores": scores}
-        return replace(solution, **model, multipliers=alpha, objective=value, dual=value)
+    def ranges(problem: Problem, scores: Array) -> Array:
+        return leeway(problem, scores, settled, STRICTEST)
 
-    still, unravel = ravel_pytree(
-        jax.tree.map(jnp.zeros_like, (solution.weights, solution.bias, multipliers))
-    )
+    settled = problem.loss.project(outside)
+    loose = _loose(ranges(problem, solution.scores)) if problem.intercept else None
 
-    def stationarity(problem: Problem, moves: Array) -> Array:
-        return jax.grad(lambda moves: moved(problem, unravel(moves)).objective)(moves)
+    def pinned(shift: Array) -> Array:
+        return 0 * shift if loose is None else shift - loose @ shift
 
-    # A trace of ridge keeps the equation regular where equal rows share a multiplier.
-    ridge = 8 * jnp.finfo(still.dtype).eps ** 0.9 / multipliers.max().clip(min=1e-30)
-    softening = jnp.where(jnp.arange(len(still)) < len(still) - multipliers.size, 0, ridge)
-    hessian = jax.linearize(partial(stationarity, problem), still)[1]
-    residual = jax.jvp(lambda problem: stationarity(problem, still), (problem,), (change,))[1]
-    moves = lax.custom_linear_solve(
-        lambda v: hessian(v) - softening * v, -residual, _gmres, symmetric=True
-    )
-    tangent = jax.jvp(lambda p, m: moved(p, unravel(m)), (problem, still), (change, moves))[1]
-    direct = jax.jvp(lambda p: moved(p, unravel(still)).objective, (problem,), (change,))[1]
+    def moved(problem: Problem, moves: Array) -> Solution:
+        weights, shift, steps = unravel(moves)
+        return _moved(problem, solution, outside, (weights, pinned(shift), steps))
+
+    def lagrangian(problem: Problem, moves: Array) -> Array:
+        # Moves that change nothing get a price, to keep the equation regular. So does a trace of
+        # every multiplier's, as equal rows can share theirs in any way.
+        _, shift, steps = unravel(moves)
+        ridge = 8 * jnp.finfo(moves.dtype).eps ** 0.9 / multipliers.max().clip(min=1e-30)
+        prices = jnp.sum((shift - pinned(shift)) ** 2) - ridge * jnp.sum(steps**2)
+        return moved(problem, moves).objective + prices / 2
+
+    def model(problem: Problem, moves: Array) -> Solution:
+        found = moved(problem, moves)
+        if not problem.intercept:
+            return found
+        shift = centre(ranges(problem, found.scores))[-len(found.bias) :]
+        return replace(found, bias=found.bias + shift, scores=found.scores + shift[:, None])
+
+    unknowns = solution.weights, solution.bias, multipliers
+    still, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, unknowns))
+    stationarity = jax.value_and_grad(lagrangian, argnums=1)
+    hessian = jax.linearize(lambda moves: stationarity(problem, moves)[1], still)[1]
+    direct, residual = jax.jvp(lambda one: stationarity(one, still), (problem,), (change,))[1]
+    moves = lax.custom_linear_solve(hessian, -residual, _gmres, symmetric=True)
+    tangent = jax.jvp(model, (problem, still), (change, moves))[1]
     return solution, replace(tangent, objective=direct, dual=direct)
+
+
+def _nudged(problem: Problem, solution: Solution) -> Array:
+    """Return the multipliers, with those on a bound pushed clearly outside their feasible set.
+
+    Rows without weight take the multipliers that they would have with a little.
+    """
+    loss, multipliers = problem.loss, solution.multipliers
+    violations = problem.violations(solution.scores)
+    slopes = violations - loss.softness * multipliers
+    nudge = NUDGE * slopes
+    if loss.margin is not None:  # far from the margin, a row overrules a multiplier that lags
+        nudge += slopes * jnp.abs(slopes) / loss.margin**2
+    idle = jnp.where(jnp.isinf(loss.C), 0, problem.slopes(violations))
+    return jnp.where(problem.weight[None] > 0, multipliers + multipliers.max() * nudge, idle)
+
+
+def _loose(leeway: Array) -> Array:
+    """Return the projection on the shifts of the intercepts that no free multiplier resists."""
+    tied = ((leeway == 0) & (leeway.T == 0)).astype(leeway.dtype)
+    return 1 - tied[:1, 1:] if len(tied) == 2 else tied / tied.sum(axis=1, keepdims=True)
+
+
+def _moved(problem: Problem, solution: Solution, outside: Array, moves: Moves) -> Solution:
+    """Return the solution after the moves, with the Lagrangian in place of its objective."""
+    weights, bias, loss = solution.weights, solution.bias + moves[1], problem.loss
+    if weights is not None:
+        weights += jnp.where(problem.penalty.lasso is not None and weights == 0, 0, moves[0])
+    shifted = loss.project(outside + moves[2])
+    alpha = solution.multipliers + (shifted - lax.stop_gradient(shifted))
+    alpha = jnp.where(problem.weight[None] > 0, alpha, outside)
+    coefficients = problem.coefficients(alpha)
+    scores = problem.model_scores(weights, bias, coefficients)
+    value = jnp.sum(problem.intercept_slope() * bias)
+    if weights is None:
+        value += jnp.sum(coefficients * problem.shifted(scores, -bias)) / 2
+    else:
+        value += problem.penalty.value(weights)
+    value += problem.total(alpha * (problem.violations(scores) - loss.softness * alpha / 2))
+    model = {"weights": weights, "bias": bias, "coefficients": coefficients, "scores": scores}
+    return replace(solution, **model, multipliers=alpha, objective=value, dual=value)
 
 
 def _gmres(multiply: Callable[[Array], Array], target: Array) -> Array:

@@ -1,5 +1,6 @@
 """The caller's own JAX arrays as rows, their kernel matrices, and a model's scores on them."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -7,35 +8,88 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import sparse
 
-from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.kernels import Kernel, centred
 from jaxsvm._core.operators import Dense
+from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Coordinates
 
 Rows = Dense | Coordinates
 
+HEAVY_COLUMNS = 32
+"""So many of the largest sparse columns count as dense in an RBF kernel, as far rows need."""
+ASYMMETRY, NEGATIVITY = 1e-4, 1e-6
+"""What float32 entries excuse in a kernel matrix, as shares of its largest."""
+
 
 def as_rows(X: Any, dtype: Any = None) -> Rows:
-    """Return an array or a sparse matrix as floating-point rows, by default in its own precision."""
+    """Return an array or a sparse matrix as rows of floats, by default in its own precision."""
     X = X.to_bcoo() if isinstance(X, sparse.BCSR) else X
     X = sparse.BCOO.from_scipy_sparse(X) if hasattr(X, "tocoo") else X
     X = X if isinstance(X, sparse.BCOO) else jnp.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (rows, features) and not be empty: {X.shape}")
-    own = jnp.promote_types(X.dtype, "float32") if X.dtype.kind == "f" else jnp.result_type(float)
+    floating = jnp.issubdtype(X.dtype, jnp.floating)
+    own = jnp.promote_types(X.dtype, "float32") if floating else jnp.result_type(float)
     X = X.astype(dtype or own)
-    return Coordinates(X.sum_duplicates(nse=X.nse)) if isinstance(X, sparse.BCOO) else Dense(X)
+    if not isinstance(X, sparse.BCOO):
+        return Dense(X)
+    X = X.update_layout(n_batch=0, n_dense=0)
+    return Coordinates(X.sum_duplicates(nse=X.nse))
+
+
+@jax.default_matmul_precision("highest")
+def variance(rows: Rows, weight: Array) -> Array:
+    """Return the variance of all entries, with the rows' weights."""
+    share = weight / (weight.sum() * rows.width)
+    mean = rows.adjoint(share[None]).sum()
+    if isinstance(rows, Dense):
+        return jnp.sum(share[:, None] * (rows.matrix - mean) ** 2)
+    return jnp.sum(share * rows.diagonal()) - mean**2
 
 
 @jax.default_matmul_precision("highest")
 def kernel_matrix(kernel: Kernel, A: Rows, B: Rows | None) -> Array:
-    """Return the kernel's values between two sets of rows. A precomputed one needs only the first."""
+    """Return the kernel's values between two sets of rows. A precomputed one needs only A."""
     if B is None or kernel.kind == "precomputed":
         return A.dense()
-    if callable(kernel.kind) or (isinstance(A, Dense) and isinstance(B, Dense)):
+    if callable(kernel.kind) or isinstance(B, Dense):
         return kernel.matrix(A.dense(), B.dense())
-    units = jnp.eye(A.matrix.shape[0], dtype=A.matrix.dtype)[:, None]
-    products = lax.map(lambda unit: B.scores(A.adjoint(unit))[0], units, batch_size=16)
-    return kernel.from_products(products, A.diagonal(), B.diagonal())
+    factor: Array | int = 1
+    if kernel.kind == "rbf":  # which is a product over the columns
+        columns = _heaviest(B)
+        (heavy_a, A), (heavy_b, B) = _split(A, columns), _split(B, columns)
+        factor = kernel.matrix(heavy_a, heavy_b)
+    count = A.matrix.shape[0]
+
+    def products(row: Array) -> Array:
+        return B.scores(A.take(row[None]).dense())[0]
+
+    inner = lax.map(products, jnp.arange(count, dtype=jnp.int32), batch_size=16)
+    return factor * kernel.from_products(inner, A.diagonal(), B.diagonal())
+
+
+def kernel_magnitudes(kernel: Kernel, rows: Rows, matrix: Array) -> Magnitudes:
+    """Bound the values and the errors of the rows' own `kernel_matrix`."""
+    if kernel.kind == "linear":  # the weights are one more sum, over the rows
+        return kernel.magnitudes(rows.diagonal(), rows.width + len(matrix))
+    if kernel.kind != "rbf":
+        squares = rows.diagonal() if kernel.kind == "poly" else matrix.diagonal()
+        return kernel.magnitudes(squares, rows.width)
+    heavy, rest = (rows.matrix, None) if isinstance(rows, Dense) else _split(rows, _heaviest(rows))
+    sizes = kernel.magnitudes(jnp.sum(centred(heavy, heavy)[0] ** 2, axis=1), heavy.shape[1])
+    if rest is None:
+        return sizes
+    cancelled = (rows.width + 6) * UNIT * (2 * kernel.gamma * rest.diagonal() + 1)
+    return replace(sizes, error=sizes.error + cancelled)
+
+
+def semidefinite(matrix: Array, present: Array) -> Array:
+    """Say whether a matrix is symmetric and positive semidefinite on the rows that are present."""
+    matrix = jnp.where(present[:, None] & present[None], matrix, 0)
+    largest = jnp.abs(matrix).max()
+    allowance = NEGATIVITY * largest * len(matrix) ** 0.5 + jnp.finfo(matrix.dtype).tiny ** 0.5
+    factor = jnp.linalg.cholesky(matrix + allowance * jnp.eye(len(matrix), dtype=matrix.dtype))
+    return jnp.isfinite(factor).all() & (jnp.abs(matrix - matrix.T).max() <= ASYMMETRY * largest)
 
 
 @jax.default_matmul_precision("highest")
@@ -43,3 +97,19 @@ def outputs(X: Rows, kernel: Kernel, vectors: Rows | None, terms: Array, bias: A
     """Return raw scores (outputs, rows). `terms` are weights, or the vectors' coefficients."""
     rows = X if kernel.kind == "linear" else Dense(kernel_matrix(kernel, X, vectors))
     return rows.scores(terms.reshape(len(terms), -1).T) + jnp.reshape(bias, (-1, 1))
+
+
+def _heaviest(rows: Rows) -> Array:
+    sizes = lax.stop_gradient(rows).squares(axis=0)
+    return lax.top_k(sizes, min(HEAVY_COLUMNS, rows.width))[1]
+
+
+def _split(rows: Rows, columns: Array) -> tuple[Array, Rows]:
+    """Return some columns as an array, and the rows with zeros in their place."""
+    chosen = jax.nn.one_hot(columns, rows.width, dtype=rows.matrix.dtype)
+    heavy, kept = rows.scores(chosen).T, 1 - chosen.sum(axis=0)
+    if isinstance(rows, Dense):
+        return heavy, Dense(rows.matrix * kept[None])
+    data, indices = rows.matrix.data, rows.matrix.indices
+    entries = data * kept.at[indices[:, 1]].get(mode="clip"), indices
+    return heavy, Coordinates(sparse.BCOO(entries, shape=rows.matrix.shape))

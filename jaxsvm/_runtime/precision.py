@@ -1,17 +1,20 @@
 """Float64 inside a caller's float32 trace.
 
 `jax.enable_x64` is a scope, but `vmap` and the lowering run after it has ended, and then silently
-truncate what was traced in it. So the function is lowered inside the scope, by `jax.export`, and
-the caller's trace sees only a call.
+truncate what was traced in it. So the caller's trace sees one primitive, whose rules for both
+enter the scope again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 T = TypeVar("T")
+Flat = Callable[..., list[Array]]
 
 
 def in_float64(function: Callable[..., T], *arguments: Any) -> T:
@@ -19,33 +22,45 @@ def in_float64(function: Callable[..., T], *arguments: Any) -> T:
 
     It may close over traced values. Its arguments and results must be in the caller's precision.
     """
-    if jax.enable_x64.value:
-        return lax.stop_gradient(function(*lax.stop_gradient(arguments)))
     with jax.enable_x64(True):
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    # The others stay inside, where a constant in float64 keeps its precision.
     outer = {i: one for i, one in enumerate(traced.consts) if isinstance(one, jax.core.Tracer)}
+    inner = {i: one for i, one in enumerate(traced.consts) if i not in outer}
+    places, jaxpr = list(outer), traced.jaxpr
 
-    def flat(closed_over: dict[int, Array], leaves: list[Array]) -> list[Array]:
-        constants = [closed_over.get(i, one) for i, one in enumerate(traced.consts)]
-        return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+    def flat(*leaves: Array) -> list[Array]:
+        constants = inner | dict(zip(places, leaves, strict=False))
+        ordered = [constants[i] for i in range(len(constants))]
+        return jax.core.eval_jaxpr(jaxpr, ordered, *leaves[len(places) :])
 
-    results = _lowered(flat)(*lax.stop_gradient((outer, jax.tree.leaves(arguments))))
+    leaves = lax.stop_gradient([*outer.values(), *jax.tree.leaves(arguments)])
+    results = _call.bind(*leaves, function=flat, results=tuple(traced.out_avals))
     return jax.tree.structure(shapes).unflatten(results)
 
 
-def _lowered(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-    @jax.custom_batching.custom_vmap
-    def call(*arguments: Any) -> list[Array]:
-        shapes = jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype), arguments)
-        platforms = dict.fromkeys([jax.export.default_export_platform(), "cpu"])
-        with jax.enable_x64(True):
-            exported = jax.export.export(jax.jit(function), platforms=list(platforms))(*shapes)
-        return exported.call(*arguments)
+def _run(*leaves: Array, function: Flat, results: Any) -> list[Array]:
+    with jax.enable_x64(True):
+        return function(*leaves)
 
-    @call.def_vmap
-    def batched(size: int, mapped: list[Any], *arguments: Any) -> tuple[list[Array], list[bool]]:
-        axes = jax.tree.map(lambda one: 0 if one else None, tuple(mapped))
-        results = _lowered(jax.vmap(function, axes, axis_size=size))(*arguments)
-        return results, [True] * len(results)
 
-    return call
+def _lower(context: Any, *leaves: Any, function: Flat, results: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(function, multiple_results=True)(context, *leaves)
+
+
+def _batch(
+    leaves: Sequence[Array], axes: Sequence[int | None], *, function: Flat, results: Any
+) -> tuple[list[Array], list[int]]:
+    size = next(one.shape[axis] for one, axis in zip(leaves, axes, strict=True) if axis is not None)
+    stacked = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in results)
+    mapped = jax.vmap(function, tuple(axes))
+    return _call.bind(*leaves, function=mapped, results=stacked), [0] * len(results)
+
+
+_call = Primitive("in_float64")
+_call.multiple_results = True
+_call.def_impl(_run)
+_call.def_abstract_eval(lambda *leaves, function, results: results)
+mlir.register_lowering(_call, _lower)
+batching.primitive_batchers[_call] = _batch

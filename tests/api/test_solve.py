@@ -1,118 +1,170 @@
-"""The pure `solve`, under the caller's own transformations."""
+"""The pure `solve`: the same models as `fit`, under the caller's own transformations."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
-from jax.experimental import sparse
+import scipy.sparse
+from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 from oracle import assert_proven
+from sklearn.datasets import load_iris
 
-from jaxsvm import fit, solve
+from jaxsvm import Descent, DualAscent, fit, solve
 
 NEW = np.random.default_rng(5).normal(size=(7, 4))
+IRIS = tuple(part[50:] for part in load_iris(return_X_y=True))
+
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+"""These problems are so small that optimised code would only lengthen the compile."""
 
 
-def assert_derivatives(scores, **point):
+def scattered(rows, width):
+    X = scipy.sparse.random_array((rows, width), density=0.1, dtype=np.float32, rng=0).tocsr()
+    rng = np.random.default_rng(0)
+    return X, X @ rng.normal(size=width) + 0.3 * rng.normal(size=rows) > 0
+
+
+@pytest.fixture(scope="module")
+def table(two, three, line, row_weights):
+    """Problems as X, y, the rows' weights and keywords."""
+    one_class = {"loss": "one_class", "kernel": "rbf", "nu": 0.5, "gamma": 1e-5}
+    return {
+        "a flat intercept": (*IRIS, None, {"C": 0.001}),
+        "a large C": (*IRIS, None, {"C": 100}),
+        "a nearly constant kernel": (two[0], None, None, one_class),
+        "targets near 1e4": (line[0], line[1] + 1e4, None, {"loss": "epsilon_insensitive"}),
+        "pairs by SMO": (*three, row_weights, {"multiclass": "ovo", "reg": 0.02, "solver": "smo"}),
+        "500 by 300": (*scattered(500, 300), None, {"C": 0.1, "solver": "coordinate"}),
+        "5,000 by 20": (*scattered(5000, 20), None, {}),
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a flat intercept",
+        "a large C",
+        "a nearly constant kernel",
+        "targets near 1e4",
+        "pairs by SMO",
+        "500 by 300",
+        "5,000 by 20",
+    ],
+)
+def test_fit_and_solve_reach_the_optimum_and_agree(table, name):
+    X, y, weight, keywords = table[name]
+    X, y = X.astype(np.float32), None if y is None else y.astype(np.float32)
+    rows = BCOO.from_scipy_sparse(X) if scipy.sparse.issparse(X) else X
+    classes = 3 if "multiclass" in keywords else 2
+    solved = solve(rows, y, classes=classes, sample_weight=weight, **keywords)
+    model = fit(X, y, sample_weight=weight, **keywords)
+    for one in solved, model:
+        assert_proven(one, X, y, weight, **keywords)
+    scores = solved.decision_function(rows)
+    assert_allclose(scores, model.decision_function(X), atol=0.05)
+    if name == "a flat intercept":
+        assert np.mean((scores > 0) == (y == 2)) == 0.88
+    if name == "a nearly constant kernel":
+        assert np.mean(scores < 0) == pytest.approx(0.5, abs=0.06)
+
+
+def test_one_vmap_solves_different_kernels_and_proves_no_bad_one(two):
+    X, y = two
+    K = np.float32(X @ X.T)
+    Ks, ys = np.stack([K, 20 * K, *[K] * 5]), np.stack([y] * 7)
+    Ks[2, 0, 0], ys[3], ys[4, 0] = np.nan, 1, 2
+    Ks[5, :2, :2] += 0.01 * K.max() * (1 - np.eye(2))  # two rows too alike for their lengths
+    Ks[6, 0, 1] += 1
+    batch = jit(jax.vmap(partial(solve, kernel="precomputed", solver="smo")))(Ks, ys)
+    for i in range(2):
+        assert_proven(
+            jax.tree.map(lambda leaf, i=i: leaf[i], batch), Ks[i], y, kernel="precomputed"
+        )
+    assert not batch.converged[2:].any()
+    assert np.isnan(batch.bias[2:]).all()
+
+
+@pytest.mark.parametrize(("kind", "rate"), [(Descent, 0.02), (DualAscent, 0.005)])
+def test_optax_solvers_take_traced_rates_under_jit_vmap_and_grad(two, kind, rate):
+    def objective(C, rate):
+        solver = kind(optax.sgd, learning_rate=rate, steps=3000)
+        solved = solve(*two, C=C, loss="squared_hinge", solver=solver)
+        return solved.objective, solved
+
+    slopes = jax.grad(objective, argnums=(0, 1), has_aux=True)
+    (in_C, in_rate), batch = jit(jax.vmap(slopes, (None, 0)))(0.1, np.array([rate, 1e-7]))
+    assert batch.converged.tolist() == [True, False]
+    solved = jax.tree.map(lambda leaf: leaf[0], batch)
+    assert_proven(solved, *two, C=0.1, loss="squared_hinge")
+    margins = (2 * two[1] - 1) * solved.decision_function(two[0])
+    assert_allclose(in_C[0], np.sum(np.maximum(0, 1 - margins) ** 2), rtol=1e-3)
+    assert not in_rate.any()
+
+
+def assert_derivatives(function, *points):
     """Compare the reverse-mode derivative in each argument with a central difference."""
     rng, step = np.random.default_rng(0), 1e-4
-    function = jax.jit(jax.value_and_grad(lambda point: jnp.sin(scores(**point)).sum()))
-    point = {name: np.asarray(value, float) for name, value in point.items()}
-    _, gradient = function(point)
-    for name, value in point.items():
-        direction = value * rng.uniform(-1, 1, value.shape)
-        up, down = (function(point | {name: value + s * direction})[0] for s in (step, -step))
-        slope = np.sum(gradient[name] * direction)
-        assert abs(slope) > 1e-4, name
-        assert_allclose(slope, (up - down) / (2 * step), rtol=2e-3, err_msg=name)
+    with jax.enable_x64(True):
+        both = jit(jax.value_and_grad(lambda point: function(**point)))
+        for point in points:
+            point = {name: np.asarray(value, float) for name, value in point.items()}
+            gradient = jax.device_get(both(point)[1])
+            for name, value in point.items():
+                way = value * rng.uniform(-1, 1, value.shape)
+                up, down = (float(both(point | {name: value + s * way})[0]) for s in (step, -step))
+                slope = np.sum(gradient[name] * way)
+                assert abs(slope) > 1e-6, name
+                assert_allclose(slope, (up - down) / (2 * step), rtol=2e-3, err_msg=name)
 
 
-def test_one_vmap_solves_different_data(two, two_apart):
-    Xs, ys = (np.stack(parts) for parts in zip(two, two_apart, strict=True))
-    Cs = np.array([0.5, 20])
-    batch = jax.jit(jax.vmap(lambda X, y, C: solve(X, y, C=C)))(Xs, ys, Cs)
-    for i, C in enumerate(Cs):
-        assert_proven(jax.tree.map(lambda leaf, i=i: leaf[i], batch), Xs[i], ys[i], C=C)
+@pytest.mark.parametrize("multiclass", ["weston_watkins"])
+def test_derivatives_where_some_of_five_intercepts_are_not_pinned(multiclass):
+    def loss(X, C):
+        solved = solve(X, np.arange(5), classes=5, C=C, tol=1e-12, multiclass=multiclass)
+        return jax.nn.log_softmax(solved.decision_function(X))[:, 0] @ jnp.arange(5.0)
+
+    rows = [0.05 * np.random.default_rng(seed).normal(size=(5, 64)) for seed in range(10)]
+    assert_derivatives(loss, *({"X": X, "C": C} for X in rows for C in (1, 0.1)))
 
 
-def test_bad_values_give_no_proof_and_spare_their_neighbours(two):
-    X, y = two
-    Xs, ys = np.stack([X] * 4), np.stack([y] * 4)
-    Xs[1, 0, 0], ys[2], ys[3, 0] = np.nan, 1, 2
-    converged = jax.vmap(lambda X, y: solve(X, y).converged)(Xs, ys)
-    assert converged.tolist() == [True, False, False, False]
+def test_derivatives_of_a_sparse_model_with_a_pinned_or_a_flat_intercept(two):
+    def loss(X, **numbers):
+        solved = solve(X, two[1], penalty="elastic_net", tol=1e-12, **numbers)
+        return jnp.sin(solved.decision_function(NEW)).sum()
+
+    pinned, flat = {"C": 0.1, "l1_ratio": 0.5}, {"C": 0.002, "l1_ratio": 0.01}
+    assert_derivatives(loss, {"X": two[0]} | pinned, {"X": two[0]} | flat)
 
 
-@pytest.mark.parametrize(
-    "keywords",
-    [{"multiclass": "ovo", "reg": 0.02}, {"multiclass": "ovr", "kernel": "rbf"}],
-    ids=str,
-)
-def test_many_classes_agree_with_fit(three, row_weights, keywords):
-    solved = solve(*three, classes=3, sample_weight=row_weights, **keywords)
-    assert_proven(solved, *three, row_weights, **keywords)
-    model = fit(*three, sample_weight=row_weights, **keywords)
-    assert_allclose(solved.decision_function(NEW), model.decision_function(NEW), atol=0.02)
-
-
-def test_sparse_rows_are_solved(two):
-    X, y = np.where(abs(two[0]) > 1, two[0], 0), two[1]
-    assert_proven(jax.jit(solve)(sparse.BCOO.fromdense(X), y), X, y)
-
-
-@pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize(
-    ("data", "keywords"),
-    [
-        ("two", {}),
-        ("two", {"loss": "squared_hinge", "penalty": "elastic_net"}),
-        ("three", {"classes": 3}),
-    ],
-    ids=str,
-)
-def test_derivatives_of_a_classifier(request, data, keywords):
-    X, y = request.getfixturevalue(data)
-
-    def scores(X, **numbers):
-        return solve(X, y, tol=1e-12, **numbers, **keywords).decision_function(NEW)
-
-    assert_derivatives(scores, X=X, C=0.1, sample_weight=np.linspace(0.5, 2, len(y)))
-
-
-@pytest.mark.usefixtures("float64")
-def test_derivatives_of_a_kernel_regression(line):
-    def scores(X, y, **numbers):
-        solved = solve(X, y, loss="epsilon_insensitive", kernel="rbf", tol=1e-12, **numbers)
-        return solved.decision_function(NEW)
-
-    assert_derivatives(scores, X=line[0], y=line[1], C=2, gamma=0.2, epsilon=0.3)
-
-
-@pytest.mark.usefixtures("float64")
-def test_derivatives_reach_a_kernels_own_parameters(two):
-    def scores(lengths):
+def test_derivatives_of_a_regression_reach_a_kernels_own_parameters(line):
+    def loss(X, y, lengths, **numbers):
         def kernel(x, z):
             return 1 / (1 + jnp.sum(((x - z) / lengths) ** 2))
 
-        return solve(*two, kernel=kernel, tol=1e-12).decision_function(NEW)
+        keywords = {"loss": "epsilon_insensitive", "kernel": kernel, "solver": "smo"}
+        return jnp.sin(solve(X, y, tol=1e-12, **keywords, **numbers).decision_function(NEW)).sum()
 
-    assert_derivatives(scores, lengths=[1, 2, 3, 4])
+    numbers = {"C": 2, "epsilon": 0.3, "sample_weight": np.linspace(0.5, 2, 60)}
+    assert_derivatives(loss, {"X": line[0], "y": line[1], "lengths": [1, 2, 3, 4]} | numbers)
 
 
-def test_the_slope_of_the_objective_in_c_is_the_total_loss(two):
+def test_bad_input_raises_outside_a_transformation(two, three):
     X, y = two
-    slope = jax.jit(jax.grad(lambda C: solve(X, y, C=C).objective))(0.5)
-    margins = (2 * y - 1) * fit(X, y, C=0.5, tol=1e-8).decision_function(X)
-    assert_allclose(slope, np.maximum(0, 1 - margins).sum(), rtol=2e-3)
-
-
-def test_bad_shapes_and_keywords_raise(two):
-    X, y = two
-    with pytest.raises(ValueError, match="60 rows"):
-        solve(X, y[1:])
-    with pytest.raises(ValueError, match=r"\(rows, features\)"):
-        solve(X[0], y)
-    with pytest.raises(ValueError, match="y is missing"):
-        solve(X)
-    with pytest.raises(ValueError, match="use sample_weight"):
-        solve(X, y, class_weight="balanced")
+    for message, arguments, keywords in [
+        ("60 rows", (X, y[1:]), {}),
+        (r"\(rows, features\)", (X[0], y), {}),
+        ("y is missing", (X,), {}),
+        ("use sample_weight", two, {"class_weight": "balanced"}),
+        ("must be square", two, {"kernel": "precomputed"}),
+        ("give classes=", three, {}),
+        ("class numbers 0 to 2", (X, three[1] + 1), {"classes": 3}),
+        ("X holds NaN", (X * np.nan, y), {}),
+        ("y holds NaN", (X, y * np.nan), {"loss": "epsilon_insensitive"}),
+        ("sample_weight must be", two, {"sample_weight": -y}),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            solve(*arguments, **keywords)

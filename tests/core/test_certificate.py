@@ -1,10 +1,10 @@
 """A gap is a proof, also where a few rows are far from the others."""
 
-import jax
 import numpy as np
 import oracle
 import pytest
 import scipy.sparse
+from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
@@ -58,16 +58,20 @@ def test_a_far_row_to_predict_gets_the_intercept(two):
 
 
 @pytest.mark.parametrize("code", [-9999, 1e7])
-def test_solve_in_float32_bounds_the_true_distance_to_the_optimum(code):
+def test_solve_on_sparse_float32_rows_bounds_the_true_distance_to_the_optimum(code):
     X, y = with_codes(300, 0, code)
-    X = X.astype(np.float32)
-    solved = jax.jit(lambda X: solve(X, y, **RBF))(X)
+    X = np.pad(X, ((0, 0), (600, 0))).astype(np.float32)
+    rows = BCOO.fromdense(X)
+    solved = solve(rows, y, solver="smo", **RBF)
     peer = SVC(kernel="precomputed", C=RBF["C"], tol=1e-8)
     peer.fit(np.exp(-RBF["gamma"] * cdist(X, X, "sqeuclidean")), y)
     _, least = scores_and_objective(X, y, peer.support_, peer.dual_coef_[0], peer.intercept_)
-    _, reached = scores_and_objective(X, y, slice(None), np.float64(solved.dual_coef), solved.bias)
+    model = slice(None), np.float64(solved.dual_coef), float(solved.bias)
+    scores, reached = scores_and_objective(X, y, *model)
     assert solved.converged
     assert reached - least <= solved.gap * reached
+    assert float(solved.objective) == pytest.approx(reached, rel=1e-6)
+    assert_allclose(solved.decision_function(rows), scores, atol=1e-3)
 
 
 def test_the_objective_of_a_float32_fit_is_exact():

@@ -2,6 +2,7 @@ site_name: jaxsvm
 strict: true
 nav:
   - index.md
+  - tuning.md
   - solver.md
   - estimators.md
   - cli.md

@@ -87,6 +87,21 @@ def test_validation_rows_are_scaled_like_the_training_rows():
     assert pd.read_csv("r.csv").score.max() == pytest.approx(score)
 
 
+def test_scaling_and_probabilities_are_those_of_the_library():
+    run("search train.txt --standardize --probability -C 2 --gamma 1 --cv 2 -m m --results r.csv")
+    keywords = {"kernel": "rbf", "gamma": 1, "cv": 2, "scale": "standard", "probability": True}
+    search = jaxsvm.grid_search(X[TRAIN], Y[TRAIN], {"C": [2]}, **keywords)
+    assert pd.read_csv("r.csv").score[0] == pytest.approx(search.best_score)
+    result = run("predict m test.txt --decision-values --probabilities --scoring neg_log_loss")
+    expected = search.best_model.predict_proba(X[TEST])
+    np.testing.assert_allclose(np.loadtxt(result.stdout.split(), delimiter=",")[:, 2:], expected)
+    assert result.stderr.startswith(
+        f"neg_log_loss {np.log(expected[range(40), Y[TEST]]).mean():.4f}"
+    )
+    run("search train.txt -C 2 --gamma 1 -m m")
+    assert "--probability" in run("predict m test.txt --probabilities", status=1).stderr
+
+
 def test_a_sparse_model_keeps_the_index_base_and_is_not_shifted():
     Path("train.txt").write_text("1 0:4\n1 0:2 4:1\n2 1:8\n2 1:4\n")
     Path("test.txt").write_text("2 1:8\n3 1:8\n")

@@ -26,6 +26,7 @@ class ConvergenceWarning(UserWarning):
     """
 
 
+_NO_TUBE = "C=inf needs all rows to fit within epsilon: raise it or use a finite C"
 _category = ContextVar[type[Warning]]("category", default=ConvergenceWarning)
 
 
@@ -56,6 +57,8 @@ def failure(trained: Trained, run: int) -> str | None:
             if solver or trained.settings[run].max_iter
             else ""
         )
+        if trained.settings[run].task == "regression":
+            return f"{_NO_TUBE}{advice}"
         return f"no hard margin separates the classes: they overlap, so use a finite C{advice}"
     return None
 
@@ -86,6 +89,8 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
     )
     if settings.task == "one_class" and settings.kernel == "linear":
         advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"
+    if settings.task == "regression" and settings.hard:
+        advice = _NO_TUBE
     if isinstance(settings.solver, str):
         advice = f"solver={settings.solver!r} got no further: name no solver, and others follow it"
     if settings.max_iter:

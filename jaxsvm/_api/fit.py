@@ -45,7 +45,8 @@ def fit(
         **keywords: Any of the following.
 
     Keyword Args:
-        C (float): The price of the loss, 1 by default. `math.inf` asks for a hard margin.
+        C (float): The price of the loss, 1 by default. `math.inf` asks for a hard margin, or
+            for a tube that holds every row.
         reg (float): In place of C: the objective becomes mean loss + reg × penalty.
         loss (str): "hinge" (the default), "squared_hinge", "epsilon_insensitive",
             "squared_epsilon_insensitive" or "one_class".

@@ -197,14 +197,17 @@ def _primal(
     loss, weights = problem.loss, model.weights
     losses = problem.total(loss.values(violations))
     objective = penalty + loss.C * losses
-    if loss.margin is None:
-        return objective, False, 1.0
+    hard = jnp.isinf(loss.C)
+    # Without a bound on them, the multipliers are feasible for any C above the largest.
+    priced = penalty + 2 * model.multipliers.max() * losses
+    if loss.margin is None:  # no scaling fits rows into a hard tube, so its proof is for such a C
+        priced = jnp.where((losses > 0) & ~model.multipliers.any(), jnp.inf, priced)
+        return jnp.where(hard, priced, objective), hard, 1.0
 
     # A model that separates the classes can be scaled until its smallest margin is exact. A hard
     # margin has no other finite objective, and a large C often none that is as good.
-    hard = jnp.isinf(loss.C)
     if problem.frozen is not None:  # frozen rows cannot be scaled, so the cost is an estimate
-        return jnp.where(hard, penalty + 2 * model.multipliers.max() * losses, objective), hard, 1.0
+        return jnp.where(hard, priced, objective), hard, 1.0
     counted = _constraints(problem) & (problem.weight > 0)[None]
     worst = jnp.max(violations + noise, where=counted, initial=-jnp.inf)
     scale = loss.margin / (loss.margin - worst)

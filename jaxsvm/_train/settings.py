@@ -190,8 +190,10 @@ class Settings:
             "a kernel has no weights to make sparse: use penalty='l2' or kernel='linear'": (
                 not linear and not l2
             ),
-            "C=inf, the hard margin, is for classification: use a finite C": (
-                self.hard and self.task != "classification"
+            "C=inf needs a classifier, or 'epsilon_insensitive' without nu: use a finite C": (
+                self.hard
+                and self.task != "classification"
+                and (self.loss != "epsilon_insensitive" or self.nu is not None)
             ),
             "Crammer–Singer has no squared form: use loss='hinge' or another multiclass": (
                 strategy == "crammer_singer" and self.loss == "squared_hinge"

@@ -145,7 +145,7 @@ X, Y = np.arange(12.0).reshape(6, 2), np.arange(6) % 2
         ({"kernel": "rbf", "penalty": "l1"}, "penalty='l2'"),
         ({"kernel": "poly", "degree": 1.5}, "degree"),
         ({"loss": "one_class", "nu": 0}, "nu"),
-        ({"loss": "epsilon_insensitive", "C": math.inf}, "finite C"),
+        ({"loss": "squared_epsilon_insensitive", "C": math.inf}, "finite C"),
         ({"y": np.arange(6) % 3, "multiclass": "crammer_singer", "loss": "squared_hinge"}, "hinge"),
         ({"solver": SGD, "kernel": "rbf"}, "DualAscent"),
         ({"solver": ASCENT, "penalty": "l1"}, "name no solver"),

@@ -8,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, compute_class_weight
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm._api.model import Model
+from jaxsvm._core.multiclass import choose
 from jaxsvm._data.blocks import Matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
 
@@ -54,12 +57,14 @@ class _KernelEstimator(Estimator, KernelParameters):
         return self.model_.predict(X)
 
     @property
-    def coef_(self) -> np.ndarray:
-        """The weights of a linear kernel, shape (1, features) or (pairs of classes, features)."""
+    def coef_(self) -> Matrix:
+        """A linear kernel's weights, read-only: shape (1, features) or (pairs, features)."""
         check_is_fitted(self)
         if (weights := self.model_.weights) is None:
             raise AttributeError("coef_ needs kernel='linear'")
-        return weights[None] if weights.ndim == 1 else -weights.T
+        coef = self._container(weights[None] if weights.ndim == 1 else -weights.T)
+        (coef.data if scipy.sparse.issparse(coef) else coef).flags.writeable = False
+        return coef
 
     @cached_property
     def support_vectors_(self) -> Matrix:
@@ -74,10 +79,11 @@ class _KernelEstimator(Estimator, KernelParameters):
         kernel = "precomputed" if callable(self.kernel) else self.kernel
         if kernel not in _KERNELS:
             raise ValueError(
-                f"kernel must be a function or one of {list(_KERNELS)}, not {kernel!r}: "
-                "only a positive semidefinite kernel has an optimum to prove"
+                f"kernel must be a function or one of {list(_KERNELS)}, not {kernel!r}"
             )
         numbers = {name: getattr(self, name) for name in _KERNELS[kernel]}
+        if self.max_iter != -1:
+            numbers["max_iter"] = self.max_iter
         return {"kernel": kernel, "tol": self.tol, **numbers}
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
@@ -99,19 +105,94 @@ class _KernelEstimator(Estimator, KernelParameters):
         super()._adopt(model, X, y, weight)
         self.support_ = model.support.astype(np.int32)
         self.n_support_ = np.array([len(model.support)], np.int32)
-        self.dual_coef_ = np.array(model.coefficients.T, ndmin=2)
         self.shape_fit_, self.fit_status_ = X.shape, int(not model.converged)
         self._vectors = X[model.support] if model.kernel is None else model.support_vectors
-        self._container: Any = type(X) if scipy.sparse.issparse(X) else np.asarray
+        sparse = scipy.sparse.issparse(X) and self._vectors is not None
+        self._container: Any = type(X) if sparse else np.asarray
+        self.dual_coef_ = self._container(np.array(model.coefficients.T, ndmin=2))
         self.__dict__.pop("support_vectors_", None)
 
 
+def _wants_probabilities(estimator: "_Classifier") -> bool:
+    return estimator.probability not in (False, "deprecated")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVC(ClassifierMixin, _KernelEstimator):
+class _Classifier(ClassifierMixin, _KernelEstimator):
+    class_weight: dict[Any, float] | str | None = None
+    probability: bool | str = "deprecated"
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's label. Tied votes go to the first class, unless `break_ties`."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False with decision_function_shape='ovo'")
+        X = self._rows(X)
+        decisions = self.model_.decision_function(X)
+        if decisions.ndim == 2 and not self.break_ties:
+            decisions = decisions.round()  # the votes alone
+        return choose(decisions, self.classes_)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores of shape (rows,), (rows, classes), or with "ovo" (rows, pairs)."""
+        X = self._rows(X)
+        if self.decision_function_shape == "ovo" and len(self.classes_) > 2:
+            return -self.model_.outputs(X)
+        return self.model_.decision_function(X)
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, shape (rows, classes)."""
+        X = self._rows(X)
+        if self.model_.calibration is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False: fit again"
+            )
+        return self.model_.predict_proba(X)
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
+            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {shape!r}")
+        own = {"loss": "hinge", "class_weight": self.class_weight, "multiclass": "ovo"}
+        if _wants_probabilities(self):
+            own["probability"] = self.probability
+        return super()._keywords(y) | own
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        super()._adopt(model, X, y, weight)
+        count = len(self.classes_)
+        own = np.searchsorted(self.classes_, y[model.support])
+        order = np.argsort(own, kind="stable")
+        self.support_, own = self.support_[order], own[order]
+        self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
+        self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
+
+        sign = 1 if count == 2 else -1
+        self.dual_coef_ = sign * self.dual_coef_[:, order]
+        self.intercept_ *= sign
+        platt = np.empty((0, 2)) if model.calibration is None else model.calibration
+        self.probA_, self.probB_ = (platt * [1, -1]).T  # for the first class of each pair
+
+        self.class_weight_ = np.ones(count)
+        if self.class_weight is not None:
+            with np.errstate(divide="ignore"):  # a class may have no weight
+                self.class_weight_ = compute_class_weight(
+                    self.class_weight, classes=self.classes_, y=y, sample_weight=weight
+                )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVC(_Classifier):
     """`sklearn.svm.SVC`, solved to a proven optimum. More than two classes go one against one.
 
-    `tol` is a relative duality gap. `shrinking`, `cache_size`, `max_iter`, `random_state` and
-    `break_ties` have no effect: ties between votes are always broken by the scores.
+    `tol` is a relative duality gap. `shrinking`, `cache_size` and `random_state` have no effect.
 
     Attributes:
         support_: The row numbers of the support vectors, class by class.
@@ -129,60 +210,34 @@ class SVC(ClassifierMixin, _KernelEstimator):
     """
 
     C: float = 1.0
-    class_weight: dict[Any, float] | str | None = None
-    probability: bool | str = "deprecated"
-    decision_function_shape: str = "ovr"
-    break_ties: bool = False
-    random_state: Any = None
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the label of each row."""
-        return super().predict(X).astype(self.classes_.dtype, copy=False)
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores of shape (rows,), (rows, classes), or with "ovo" (rows, pairs)."""
-        X = self._rows(X)
-        if self.decision_function_shape == "ovo" and len(self.classes_) > 2:
-            return -self.model_.outputs(X)
-        return self.model_.decision_function(X)
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
-        if self.probability not in (False, "deprecated"):
-            raise ValueError(
-                "probability=True is not supported: use "
-                "sklearn.calibration.CalibratedClassifierCV(SVC(), ensemble=False)"
-            )
-        if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
-            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {shape!r}")
-        own = {"C": self.C, "class_weight": self.class_weight, "multiclass": "ovo"}
-        return super()._keywords(y) | own | {"loss": "hinge"}
+        return super()._keywords(y) | {"C": self.C}
 
-    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
-        super()._adopt(model, X, y, weight)
-        count = len(self.classes_)
-        own = np.searchsorted(self.classes_, y[model.support])
-        order = np.argsort(own, kind="stable")
-        self.support_, own = self.support_[order], own[order]
-        self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
-        self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
 
-        sign = 1 if count == 2 else -1
-        self.dual_coef_ = sign * self.dual_coef_[:, order]
-        self.intercept_ *= sign
+@dataclass(kw_only=True, eq=False, repr=False)
+class NuSVC(_Classifier):
+    """`sklearn.svm.NuSVC`: an `SVC` with `nu` in place of C.
 
-        self.class_weight_ = np.ones(count)
-        if self.class_weight is not None:
-            with np.errstate(divide="ignore"):  # a class may have no weight
-                self.class_weight_ = compute_class_weight(
-                    self.class_weight, classes=self.classes_, y=y, sample_weight=weight
-                )
+    In each pair of classes, at most a share `nu` of the rows violates the margin, and at least that
+    share are support vectors.
+
+    Example:
+        >>> NuSVC().fit([[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1]).predict([[2.0], [3.0]]).tolist()
+        [0, 1]
+    """
+
+    nu: float = 0.5
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        return super()._keywords(y) | {"nu": self.nu}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SVR(RegressorMixin, _KernelEstimator):
     """`sklearn.svm.SVR`, solved to a proven optimum.
 
-    `tol` is a relative duality gap. `shrinking`, `cache_size` and `max_iter` have no effect.
+    `tol` is a relative duality gap. `shrinking` and `cache_size` have no effect.
 
     Attributes:
         support_: The row numbers of the support vectors.
@@ -205,10 +260,26 @@ class SVR(RegressorMixin, _KernelEstimator):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
+class NuSVR(RegressorMixin, _KernelEstimator):
+    """`sklearn.svm.NuSVR`: an `SVR` whose tube leaves at most a share `nu` of the rows outside.
+
+    Example:
+        >>> NuSVR(C=100).fit([[0.0], [1.0]], [0, 4]).predict([[0.0], [1.0]]).round(1) + 0
+        array([0., 4.])
+    """
+
+    nu: float = 0.5
+    C: float = 1.0
+
+    def _keywords(self, y: np.ndarray) -> dict[str, Any]:
+        return super()._keywords(y) | {"loss": "epsilon_insensitive", "C": self.C, "nu": self.nu}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class OneClassSVM(OutlierMixin, _KernelEstimator):
     """`sklearn.svm.OneClassSVM`, solved to a proven optimum. It predicts +1 inside, −1 outside.
 
-    `tol` is a relative duality gap. `shrinking`, `cache_size` and `max_iter` have no effect.
+    `tol` is a relative duality gap. `shrinking` and `cache_size` have no effect.
 
     Attributes:
         support_: The row numbers of the support vectors.

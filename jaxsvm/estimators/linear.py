@@ -9,11 +9,15 @@ from jaxsvm._api.model import Model
 from jaxsvm._data.blocks import Matrix
 from jaxsvm.estimators.base import Estimator
 
+_DEFAULT_MAX_ITER = 1000
+"""scikit-learn's default, which here sets no limit."""
+
 
 class _Linear(Estimator):
     C: float
     loss: str
     fit_intercept: bool
+    max_iter: int
     _validate_params: Any
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
@@ -23,6 +27,7 @@ class _Linear(Estimator):
             "loss": self.loss,
             "fit_intercept": self.fit_intercept,
             "tol": self.tol,
+            "max_iter": None if self.max_iter == _DEFAULT_MAX_ITER else self.max_iter,
         }
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
@@ -35,8 +40,8 @@ class _Linear(Estimator):
 class LinearSVC(_Linear, svm.LinearSVC):
     """`sklearn.svm.LinearSVC`, solved to a proven optimum with an intercept that is not penalised.
 
-    `tol` is a relative duality gap. `dual`, `intercept_scaling`, `max_iter` and `random_state`
-    have no effect.
+    `tol` is a relative duality gap. `dual`, `intercept_scaling` and `random_state` have no effect,
+    and `max_iter` at its default sets no limit.
 
     Attributes:
         coef_: Shape (classes, features), or (1, features) for two classes.
@@ -62,8 +67,8 @@ class LinearSVC(_Linear, svm.LinearSVC):
 class LinearSVR(_Linear, svm.LinearSVR):
     """`sklearn.svm.LinearSVR`, solved to a proven optimum with an intercept that is not penalised.
 
-    `tol` is a relative duality gap. `dual`, `intercept_scaling`, `max_iter` and `random_state`
-    have no effect.
+    `tol` is a relative duality gap. `dual`, `intercept_scaling` and `random_state` have no effect,
+    and `max_iter` at its default sets no limit.
 
     Attributes:
         coef_: Shape (features,).

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import make_scorer, recall_score
+from sklearn.metrics import make_scorer, recall_score, roc_auc_score
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -19,9 +19,9 @@ from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxsvm
-from jaxsvm.estimators import SVC, SVCCV, SVR, LinearSVC, LinearSVR, OneClassSVM
+from jaxsvm.estimators import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
-TWINS = [SVC, SVR, OneClassSVM, LinearSVC, LinearSVR]
+TWINS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR]
 
 
 def sample(load, rows, columns=slice(None)):
@@ -78,6 +78,9 @@ def test_parameters_and_defaults_are_those_of_scikit_learn(kind):
         (SVC(kernel=laplacian_kernel), WINE),
         (SVR(C=2, epsilon=0.3), DIABETES),
         (SVR(kernel="linear"), DIABETES),
+        (SVR(C=np.inf, gamma=2), DIABETES),
+        (NuSVC(nu=0.4), WINE),
+        (NuSVR(nu=0.3, C=2), DIABETES),
         (OneClassSVM(nu=0.3), WINE),
     ],
     ids=lambda value: "" if isinstance(value, tuple) else str(value)[:24],
@@ -146,6 +149,60 @@ def test_a_second_fit_replaces_the_support_vectors():
     assert_array_equal(svc.support_vectors_.toarray(), CANCER[0][svc.support_])
 
 
+@pytest.mark.parametrize("container", [scipy.sparse.csr_matrix, scipy.sparse.csr_array])
+def test_a_sparse_fit_has_sparse_coefficients(container):
+    X, y = WINE
+    dense, sparse = (SVC(kernel="linear").fit(rows, y) for rows in (X, container(X)))
+    for name in ("coef_", "dual_coef_", "support_vectors_"):
+        assert type(getattr(sparse, name)) is container
+        assert_array_equal(getattr(sparse, name).toarray(), getattr(dense, name))
+    for svc in (dense, sparse):
+        with pytest.raises(ValueError, match="read-only"):
+            svc.coef_[0, 0] = 7
+        with pytest.raises(AttributeError):
+            svc.coef_ = 0
+
+
+def test_ties_are_broken_as_in_scikit_learn():
+    X, y = WINE
+    rows, said = np.random.default_rng(0).normal(size=(2000, 4)) * 3, []
+    for break_ties in (False, True):
+        ours = SVC(kernel="linear", break_ties=break_ties, tol=1e-10).fit(X, y)
+        said.append(ours.predict(rows))
+        assert_array_equal(said[-1], twin(ours).fit(X, y).predict(rows))
+    assert (said[0] != said[1]).any()
+    with pytest.raises(ValueError, match="break_ties must be False"):
+        ours.set_params(decision_function_shape="ovo").predict(rows)
+
+
+@pytest.mark.parametrize("estimator", [SVC(C=100), LinearSVC()], ids=str)
+def test_max_iter_cuts_a_fit_short_with_a_true_gap(estimator):
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        short = clone(estimator).set_params(max_iter=1, tol=1e-9).fit(*CANCER)
+    best = clone(estimator).set_params(tol=1e-9).fit(*CANCER).model_.objective
+    assert short.n_iter_ == 1
+    assert 1e-9 < 1 - best / short.model_.objective <= short.gap_
+
+
+def test_a_hard_tube_that_no_line_fits_is_reported():
+    with pytest.warns(ConvergenceWarning, match="all rows to fit within epsilon"):
+        SVR(kernel="linear", C=np.inf).fit(*DIABETES)
+
+
+def test_probabilities_are_there_only_on_request():
+    X, y = CANCER
+    svc = SVC().fit(X, y)
+    assert not hasattr(svc, "predict_proba")
+    with pytest.raises(NotFittedError, match="probability=False"):
+        svc.set_params(probability=True).predict_proba(X)
+    chances = svc.fit(X, y).predict_proba(X)
+    assert roc_auc_score(y, chances[:, 1]) == roc_auc_score(y, svc.decision_function(X))
+    assert_allclose(
+        chances[:, 0], 1 / (1 + np.exp(-svc.probA_ * svc.decision_function(X) + svc.probB_))
+    )
+    assert_allclose(np.exp(svc.predict_log_proba(X)), chances)
+
+
 def test_a_precomputed_kernel_is_sliced_on_both_axes():
     K, y = rbf_kernel(WINE[0]), WINE[1]
     expected = cross_val_score(svm.SVC(kernel="precomputed"), K, y)
@@ -163,8 +220,10 @@ def test_a_kernel_function_may_take_any_objects():
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (SVC(kernel="sigmoid"), "'sigmoid'.*positive semidefinite"),
-        (SVC(probability=True), "CalibratedClassifierCV"),
+        (SVC(kernel="cosine"), "kernel must be"),
+        (SVC(probability="yes"), "probability must be"),
+        (SVC(max_iter=-2), "max_iter must be"),
+        (NuSVC(nu=1), "largest possible nu"),
         (SVC(decision_function_shape="ova"), "decision_function_shape"),
         (SVR(C=-1), "C must be positive"),
         (OneClassSVM(nu=2), "nu must be"),

@@ -53,6 +53,7 @@ class Model:
         calibration: None, or Platt's (A, B) for each output, shape (outputs, 2). The odds of its
             positive class are exp(−(A·score + B)).
         n_targets: The number of targets where y had several columns, and otherwise 0.
+        uses_nu: Whether it is ν-SVC or ν-SVR.
         notes: Pairs of text that travel with the model.
         plan: What ran: how the rows were represented, and the solvers with their precision.
 
@@ -86,6 +87,7 @@ class Model:
     plan: str = static(default="")
     calibration: np.ndarray | None = None
     n_targets: int = static(default=0)
+    uses_nu: bool = static(default=False)
 
     def __post_init__(self) -> None:
         for name, array in list(vars(self).items()):
@@ -245,6 +247,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         scaling=data.scaling,
         plan=trained.plan(),
         n_targets=data.targets,
+        uses_nu=settings.nu is not None and settings.task != "one_class",
     )
 
 

@@ -70,10 +70,30 @@ def is_libsvm(path: FilePath) -> bool:
         return file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"svm_type")
 
 
+def check_writable(
+    classes: np.ndarray, multiclass: str | None, targets: int, scaled: bool, kernel: Any
+) -> None:
+    """Say what the format cannot hold. All of it is known before training."""
+    numeric = classes.dtype.kind in "biuf"
+    odd = [
+        c for c in classes.tolist() if not (numeric and c % 1 == 0 and _INT.min <= c <= _INT.max)
+    ]
+    refusals = {
+        f"the label {next(iter(odd), None)!r}: train with whole numbers of 32 bits": bool(odd),
+        "a scaling: scale the rows yourself, in training and for LIBSVM": scaled,
+        f"multiclass={multiclass!r}: train with multiclass='ovo'": multiclass not in (None, "ovo"),
+        "several targets: train a model for each": targets > 0,
+        "a kernel function: train with kernel='precomputed'": callable(kernel),
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise ValueError(f"LIBSVM's format cannot hold {message}")
+
+
 def write_libsvm(model: Model, path: FilePath) -> None:
     """Write a model, or raise a `ValueError` that says what the format cannot hold."""
-    _check_writable(model)
-    kernel = model.kernel or Kernel("linear")
+    kernel, scaled = model.kernel or Kernel("linear"), model.scaling is not None
+    check_writable(model.classes, model.multiclass, model.n_targets, scaled, kernel.kind)
     name, numbers = next((k, v) for k, (kind, v) in _KERNELS.items() if kind == kernel.kind)
     vectors, coefficients, own = _expansion(model)
     header = {"svm_type": _svm_type(model), "kernel_type": name}
@@ -90,6 +110,9 @@ def write_libsvm(model: Model, path: FilePath) -> None:
         vectors = vectors[rows]
         header["rho"] = -signs * model.bias.ravel()[pair]
         header["label"] = model.classes[order.classes].astype(int)
+        if model.calibration is not None:
+            A, B = model.calibration[pair].T
+            header |= {"probA": A, "probB": signs * B}
         header["nr_sv"] = np.bincount(own, minlength=count)
     lines = [" ".join(map(str, [key, *np.ravel(values)])) for key, values in header.items()]
     lines += ["SV", *_vector_lines(model, vectors, coefficients), ""]
@@ -112,7 +135,7 @@ def read_libsvm(path: FilePath, least_width: int) -> Model:
     bias = -_values(header, "rho", math.comb(count, 2))
     coefficients, vectors = _vectors(lines, count - 1, _values(header, "total_sv", 1).item())
 
-    labels, own = np.empty(0), None
+    labels, own, calibration = np.empty(0), None, None
     if classifies:
         labels, sizes = _values(header, "label", count), _values(header, "nr_sv", count)
         if sizes.min() < 0 or sizes.sum() != len(coefficients):
@@ -122,6 +145,9 @@ def read_libsvm(path: FilePath, least_width: int) -> Model:
         columns, flips = order.columns(own)
         np.put_along_axis(coefficients, columns, flips * coefficients, axis=1)
         bias, own = (signs * bias)[pair.argsort()], order.classes[own] if count > 2 else None
+        if "probA" in header or "probB" in header:
+            A, B = (_values(header, key, len(pair)) for key in ("probA", "probB"))
+            calibration = np.column_stack([A, signs * B])[pair.argsort()]
     if own is None:
         coefficients, bias = coefficients[:, 0], bias.reshape(())
 
@@ -154,35 +180,18 @@ def read_libsvm(path: FilePath, least_width: int) -> Model:
         n_features=int(vectors.shape[1]),
         feature_names=None,
         double=True,
-        notes=(("svm_type", svm_type), ("index_base", str(base))),
+        notes=(("index_base", str(base)),),
+        calibration=calibration,
+        uses_nu=svm_type.startswith("nu"),
     )
 
 
-def _check_writable(model: Model) -> None:
-    odd = [
-        label
-        for label in model.labels
-        if model.classes.dtype.kind not in "biuf" or label % 1 or not _INT.min <= label <= _INT.max
-    ]
-    refusals = {
-        f"the label {next(iter(odd), None)!r}: train with whole numbers of 32 bits": bool(odd),
-        "a scaling: scale the rows yourself, in training and in LIBSVM": model.scaling is not None,
-        f"multiclass={model.multiclass!r}: train with multiclass='ovo'": (
-            model.multiclass not in (None, "ovo")
-        ),
-        "several targets: train a model for each": not model.multiclass and model.bias.size > 1,
-        "a kernel function: train with kernel='precomputed'": (
-            model.kernel is not None and callable(model.kernel.kind)
-        ),
-    }
-    for message, applies in refusals.items():
-        if applies:
-            raise ValueError(f"LIBSVM's format cannot hold {message}")
-
-
 def _svm_type(model: Model) -> str:
-    plain = next(name for name, loss in _LOSSES.items() if model.loss.endswith(loss))
-    return dict(model.notes).get("svm_type", plain)
+    if model.loss == "one_class":
+        return "one_class"
+    if model.labels:
+        return "nu_svc" if model.uses_nu else "c_svc"
+    return "nu_svr" if model.uses_nu else "epsilon_svr"
 
 
 def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:

@@ -27,6 +27,8 @@ _ARRAYS = (
 )
 _NUMBERS = "objective", "gap", "converged"
 _FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
+_LATER_FACTS = {"plan": str, "n_targets": int, "uses_nu": bool}
+"""Facts that a file may lack, and their types."""
 _CSR = "data", "indices", "indptr"
 
 
@@ -62,7 +64,7 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
         raise ValueError(f"format must be 'safetensors' or 'libsvm', not {format!r}")
     arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
     arrays["dual_coef"] = model.coefficients
-    facts = {name: getattr(model, name) for name in (*_FACTS, "feature_names", "plan", "n_targets")}
+    facts = {name: getattr(model, name) for name in (*_FACTS, *_LATER_FACTS, "feature_names")}
     facts |= {"labels": _spelled(model.classes), "notes": model.notes, "kernel": None}
     if scipy.sparse.issparse(vectors := model.support_vectors):
         del arrays["support_vectors"]
@@ -134,8 +136,8 @@ def _assemble(arrays: Arrays, facts: dict[str, Any]) -> Model:
     fields: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
     fields |= {name: arrays[name].item() for name in _NUMBERS}
     fields |= {name: facts[name] for name in _FACTS}
-    fields |= {"coefficients": arrays.get("dual_coef"), "plan": str(facts.get("plan", ""))}
-    fields["n_targets"] = int(facts.get("n_targets", 0))
+    fields |= {name: kind(facts[name]) for name, kind in _LATER_FACTS.items() if name in facts}
+    fields["coefficients"] = arrays.get("dual_coef")
     if facts["multiclass"] == "ovo" and fields["support_classes"] is None:
         fields |= _by_class(arrays["dual_coef"], len(facts["labels"]))
     if "support_vectors.data" in arrays:

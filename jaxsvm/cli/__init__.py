@@ -84,6 +84,11 @@ def command() -> None:
 @command.command()
 @click.argument("train", type=_DATA)
 @click.option("--model", "-m", type=_OUTPUT, help="Write the best model to this file.")
+@click.option(
+    "--model-format",
+    type=click.Choice(["safetensors", "libsvm"]),
+    help="With libsvm, svm-predict reads the model.  [default: safetensors]",
+)
 @click.option("--results", type=_OUTPUT, help="Write the table of results as CSV.")
 @click.option("--plot", type=_OUTPUT, help="Draw the scores: .png, .svg or .pdf.")
 @click.option("--scale", is_flag=True, help="Scale each feature by its range in the training rows.")
@@ -93,6 +98,7 @@ def command() -> None:
 @click.option("--loss", type=click.Choice(_LOSSES), help="[default: hinge]")
 @click.option("-C", "C", metavar="VALUES", help="The values of C to try, such as 0.1,1,10 or 2^-5.")
 @click.option("--gamma", metavar="VALUES", help="The values of gamma to try.")
+@click.option("--nu", metavar="VALUES", help="The values of nu to try, in place of C or epsilon.")
 @click.option(
     "--class-weight",
     "weights",
@@ -121,6 +127,7 @@ def command() -> None:
 def search(
     C: str | None,
     gamma: str | None,
+    nu: str | None,
     weights: Sequence[str],
     others: Sequence[str],
     standardize: bool,
@@ -130,7 +137,7 @@ def search(
 
     A grid of one point is a plain fit, unless --cv is given.
     """
-    texts = {key: text for key, text in [("C", C), ("gamma", gamma)] if text is not None}
+    texts = {k: text for k, text in [("C", C), ("gamma", gamma), ("nu", nu)] if text is not None}
     for key, equals, text in (other.partition("=") for other in others):
         if not equals or key in texts or key in options:
             raise ValueError(f"--set {key}: give KEY=VALUES, once, for a key with no option")
@@ -138,6 +145,8 @@ def search(
     values = {key: [_value(word) for word in text.split(",")] for key, text in texts.items()}
     if weights and "class_weight" in values:
         raise ValueError("give --class-weight or --set class_weight, not both")
+    if options["model_format"] and not options["model"]:
+        raise ValueError("--model-format needs --model, the file to write")
     if standardize and options["scale"]:
         raise ValueError("give --scale or --standardize, not both")
     options["scale"] = "standard" if standardize else "minmax" if options["scale"] else None

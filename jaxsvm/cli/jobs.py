@@ -31,6 +31,7 @@ from jaxsvm._api.search import Search, grid_search
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.validation import Data, check_data, check_discrete, check_truth
+from jaxsvm._io.libsvm_models import check_writable, is_libsvm
 from jaxsvm._io.models import load, save
 from jaxsvm._io.readers import STANDARD_INPUT, Layout, Table, is_number, read
 from jaxsvm._runtime.files import write_whole
@@ -41,6 +42,7 @@ def search(
     *,
     train: Path,
     model: Path | None,
+    model_format: str | None,
     results: Path | None,
     plot: Path | None,
     scale: str | None,
@@ -84,6 +86,10 @@ def search(
     with _about(validation):
         if held_out and held_out.y is None:
             raise ValueError("there are no labels to score against")
+    if model_format == "libsvm":
+        for one in values.get("multiclass", [None]):
+            strategy = replace(settings, multiclass=one).strategy(len(data.classes))
+            check_writable(data.classes, strategy, data.targets, bool(scale), kernel)
 
     scores = _scores(scoring, pos_label, scored_classes(data.classes, task == "one_class"))
     values = _with_defaults(values, scaled(data, scale, data.weight), settings)
@@ -122,7 +128,7 @@ def search(
     click.echo(best)
 
     if model:
-        save(best, model)
+        save(best, model, format=model_format or "safetensors")
     if results:
         rows = zip(*(column.tolist() for column in found.results.values()), strict=True)
         write_whole(results, _csv([list(found.results), *rows]).encode())
@@ -159,9 +165,12 @@ def predict(
         names=trained.feature_names,
         precomputed=trained.kernel is not None and trained.kernel.kind == "precomputed",
         width=trained.n_features,
+        widens=is_libsvm(model),
         **reading,
     )
     table = read(data, layout)
+    if layout.widens and table.X.shape[1] > trained.n_features:
+        trained = load(model, n_features=table.X.shape[1])
     with _about(data):
         if table.y is None and (target or scoring):
             raise ValueError(f"there are no labels{f' in a column {target!r}' if target else ''}")
@@ -244,9 +253,9 @@ def _with_defaults(
     # A squared loss grows with the targets as the penalty does, so its C has no unit.
     unit = (data.y.std() or 1) if settings.loss == "epsilon_insensitive" else 1
     defaults = default_grid(kernel, 1 / (max(spread, 0) or 1), unit)
-    if "reg" in values:
+    if "reg" in values or settings.nu_svc:
         del defaults["C"]
-    if settings.task == "regression" and "epsilon" not in values:
+    if settings.task == "regression" and "epsilon" not in values and settings.nu is None:
         defaults["epsilon"] = default_epsilon(data.y.std() or 1)
         click.echo(f"epsilon={defaults['epsilon'][0]}, from the spread of the targets")
     return defaults | values

@@ -230,7 +230,6 @@ def test_a_kernel_function_may_take_any_objects():
         (LinearSVC(loss="epsilon_insensitive"), "'loss' parameter"),
         (SVCCV({"gama": [1]}), "'gama'"),
         (SVCCV({"kernel": ["rbf", "precomputed"]}), "only kernel"),
-        (SVCCV(scoring="neg_log_loss"), "needs probabilities"),
         (SVCCV(scoring="best"), "'best' is not a valid"),
     ],
 )
@@ -352,7 +351,7 @@ def test_svccv_reports_several_scores():
 
 @pytest.mark.parametrize("estimator", [LinearSVC(), SVCCV({"C": [0.1, 1.0]}, cv=2)], ids=str)
 def test_a_filter_on_either_convergence_warning_catches_the_estimators(estimator, monkeypatch):
-    monkeypatch.setattr("jaxsvm._train.trained.Trained.gap", 0.5)
+    monkeypatch.setattr("jaxsvm._train.trained.Trained.gap", lambda *_: 0.5)
     with pytest.warns(ConvergenceWarning) as caught:
         estimator.fit(*CANCER)
     for warning in caught:

@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse
+from click.testing import CliRunner
 from libsvm import svm, svmutil
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import dump_svmlight_file
 
 import jaxsvm
 from jaxsvm._core.kernels import Kernel
+from jaxsvm.cli import command
 
 RNG = np.random.default_rng(0)
 CLASS = np.arange(60) % 4
@@ -113,7 +116,8 @@ def test_a_model_of_libsvm_is_read_and_written_back(path, kernel, svm_type, y):
         ("rbf", 1.0 * TWO, {}, "c_svc"),
         ("poly", THREE, {"degree": 2, "coef0": 1}, "c_svc"),
         ("precomputed", THREE, {}, "c_svc"),
-        ("rbf", None, {"loss": "one_class"}, "one_class"),
+        ("rbf", TWO, {"nu": 0.6}, "nu_svc"),
+        ("rbf", None, {"loss": "one_class", "nu": 0.3}, "one_class"),
         ("rbf", TARGETS, {"loss": "epsilon_insensitive"}, "epsilon_svr"),
     ],
 )
@@ -123,6 +127,52 @@ def test_libsvm_predicts_as_our_model_does(path, kernel, y, keywords, svm_type):
     assert path.read_text().startswith(f"svm_type {svm_type}\n")
     assert_libsvm_agrees(model, path, kernel)
     assert_libsvm_agrees(jaxsvm.load(path), path, kernel)
+
+
+def assert_same_probabilities(model, path):
+    peer = svmutil.svm_load_model(str(path))
+    chances = np.array(svmutil.svm_predict([], NEW, peer, "-q -b 1")[2])
+    # With more than two classes, LIBSVM stops coupling them at a residual of 0.005 / classes.
+    error = 1e-6 if peer.nr_class == 2 else 5e-3
+    assert_allclose(model.predict_proba(NEW), chances[:, np.argsort(peer.get_labels())], atol=error)
+
+
+@pytest.mark.parametrize("y", [TWO, -TWO, SHUFFLED])
+def test_probabilities_travel_both_ways(path, y):
+    train_libsvm(path, y, "rbf", "-b 1")
+    model = jaxsvm.load(path)
+    assert_same_probabilities(model, path)
+    jaxsvm.save(model, path, format="libsvm")
+    assert_same_probabilities(model, path)
+
+
+@pytest.mark.parametrize("svm_type", [2, 3])
+def test_the_probabilities_of_other_types_are_passed_over(path, svm_type):
+    train_libsvm(path, TARGETS, "rbf", f"-s {svm_type} -b 1")
+    assert "prob" in path.read_text()
+    assert jaxsvm.load(path).calibration is None
+
+
+def test_the_command_writes_and_reads_them(path, tmp_path):
+    train, wider = tmp_path / "train.txt", tmp_path / "wider.txt"
+    dump_svmlight_file(X, TWO, str(train), zero_based=False)
+    dump_svmlight_file(np.column_stack([NEW, X[:, 0]]), TWO, str(wider), zero_based=False)
+
+    def run(*words):
+        return CliRunner().invoke(command, [str(word) for word in words])
+
+    search = "search", train, "--nu", 0.6, "--gamma", 0.2, "-m", path, "--model-format", "libsvm"
+    assert run(*search).exit_code == 0
+    assert path.read_text().startswith("svm_type nu_svc")
+    expected = svmutil.svm_predict(
+        *svmutil.svm_read_problem(str(wider)), svmutil.svm_load_model(str(path)), "-q"
+    )
+    said = np.loadtxt(
+        run("predict", path, wider, "--decision-values").stdout.split(), delimiter=","
+    )
+    assert_allclose(said, np.column_stack([expected[0], expected[2]]), atol=1e-9)
+    refused = run(*search, "--scale")
+    assert (refused.stdout, "cannot hold a scaling" in refused.stderr) == ("", True)
 
 
 @pytest.fixture
@@ -172,7 +222,7 @@ def test_a_file_from_windows_is_read(path, hand):
         ({"labels": (0, 2**31)}, "the label 2147483648"),
         ({"scaling": (np.zeros(2), np.ones(2))}, "a scaling"),
         ({"multiclass": "ovr"}, "multiclass='ovr': train with multiclass='ovo'"),
-        ({"bias": np.zeros(2)}, "several targets"),
+        ({"n_targets": 2}, "several targets"),
         ({"kernel": Kernel(np.dot)}, "a kernel function"),
     ],
 )
@@ -212,6 +262,7 @@ def test_every_cut_is_refused(path):
         ("label 1 -1", "label 1 1", "distinct"),
         ("label 1 -1", "label 1.5 1", "label: invalid"),
         ("nr_sv 1 1", "nr_sv 3 -1", "nr_sv"),
+        ("nr_sv", "probA -1\nnr_sv", "it lacks 'probB'"),
         ("nr_sv 1 1", "nr_sv 1 2", "nr_sv"),
         ("-2 2:-1", "2:-1", "line 11 must start with"),
         ("-2 2:-1", "inf 2:-1", "NaN or inf"),

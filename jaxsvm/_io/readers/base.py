@@ -34,6 +34,7 @@ class Layout:
         precomputed: Whether the rows are those of a kernel matrix.
         serials: The LIBSVM index of each training row in such rows, unless they are 1, 2, …
         width: The number of features. Once it is known, a file may come without labels.
+        widens: Whether LIBSVM indices beyond `width` are kept, as LIBSVM's own models need.
     """
 
     target: str | None = None
@@ -47,6 +48,7 @@ class Layout:
     precomputed: bool = False
     serials: tuple[int, ...] | None = None
     width: int | None = None
+    widens: bool = False
 
     def notes(self) -> tuple[tuple[str, str], ...]:
         """Return what a model must remember to read later files, as its notes."""

@@ -45,7 +45,7 @@ def read_libsvm(path: Path, layout: Layout) -> Table:
     cause = "it has index 0, but indices start at 1 here: see --index-base"
     _refuse(X.indices < base, X.indptr, line_of, cause)
     X = scipy.sparse.csr_array((X.data, X.indices - base, X.indptr), (len(y), X.shape[1] - base))
-    if layout.width is not None:
+    if layout.width is not None and not (layout.widens and X.shape[1] > layout.width):
         if X.shape[1] > layout.width:
             last = layout.width - 1 + base
             warnings.warn(f"{path}: indices above {last} are new, and left out", stacklevel=3)

@@ -293,5 +293,5 @@ def _batch_shape(
     (rows, width), classes = trainer.data.X.shape, len(trainer.data.classes)
     strategy, linear = settings.strategy(classes), settings.kernel == "linear"
     outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
-    values = 5 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
+    values = 7 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
     return search_batch(each * values, rows, folds, trainer.placement)

@@ -70,9 +70,6 @@ class Dense(Operator):
         return jnp.einsum("kd,nd->kn", weights, self.matrix)
 
     def adjoint(self, coefficients: Array) -> Array:
-        # On a CPU, XLA transposes a lone vector and then misses its fast kernel. Two are safe.
-        if len(coefficients) == 1 and self.matrix.size > 2**20:
-            return (coefficients[0] @ self.matrix)[None]
         return coefficients @ self.matrix
 
     def take(self, rows: Array) -> Self:
@@ -92,7 +89,7 @@ class Widened(Dense):
     """Float32 rows whose products are taken in float64, with a block of them widened at a time.
 
     Attributes:
-        block_rows: The rows in a block.
+        block_rows: The rows in a block. 0 widens each entry as it is read, which suits one vector.
         shards: The devices that the rows are split over. Each widens a block of its own.
     """
 
@@ -100,6 +97,11 @@ class Widened(Dense):
     shards: int = static(default=1)
 
     def scores(self, weights: Array) -> Array:
+        if not self.block_rows:
+            return jnp.stack(
+                [(self.matrix.astype(float) * one[None]).sum(axis=1) for one in weights]
+            )
+
         def fill(start: Array, block: Array, fresh: Array, scores: Array) -> Array:
             part = jnp.einsum("kd,snd->ksn", weights, block)
             return lax.dynamic_update_slice_in_dim(scores, part, start, axis=2)
@@ -108,6 +110,14 @@ class Widened(Dense):
         return self._fold(fill, blank).reshape(len(weights), -1)
 
     def adjoint(self, coefficients: Array) -> Array:
+        if not self.block_rows:
+            return jnp.stack(
+                [
+                    (lax.optimization_barrier(self.matrix).astype(float) * one[:, None]).sum(axis=0)
+                    for one in coefficients
+                ]
+            )
+
         def add(start: Array, block: Array, fresh: Array, total: Array) -> Array:
             part = lax.dynamic_slice_in_dim(by_shard, start, len(fresh), axis=2) * fresh[None, None]
             return total + part.reshape(len(part), -1) @ block.reshape(-1, self.width)

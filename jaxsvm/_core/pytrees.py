@@ -5,7 +5,7 @@ leaf has further leading axes.
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -62,6 +62,13 @@ def cast(tree: T, dtype: Any) -> T:
 def index(tree: T, where: Any) -> T:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[where], tree)
+
+
+def over_first_axis(function: Callable[..., T], *arguments: Any) -> T:
+    """Apply `jax.vmap`, except over an axis of one: that would miss XLA's fast matrix kernels."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], function(*index(arguments, 0)))
 
 
 def assign(tree: Any, where: Any, values: Any) -> None:

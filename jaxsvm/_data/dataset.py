@@ -1,6 +1,7 @@
 """The user's rows with their kernel and centre, from which operators on the devices are made."""
 
 import copy
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -62,6 +63,7 @@ class Dataset:
             self.offset = middle(X, rows)
         self.findings = Findings()
         self._kept: dict[str, tuple[Any, Any]] = {}
+        self._lock = threading.RLock()
 
     @property
     def sparse(self) -> bool:
@@ -81,7 +83,7 @@ class Dataset:
     def subset(self, rows: np.ndarray, number: int) -> "Dataset":
         """Return the data set for some rows alone. `number` picks the kernel's numbers in a stack."""
         other = copy.copy(self)
-        other.rows, other._kept = rows, {}
+        other.rows, other._kept, other._lock = rows, {}, threading.RLock()
         other.kernel = jax.tree.map(
             lambda leaf: leaf[number] if np.ndim(leaf) else leaf, self.kernel
         )
@@ -98,10 +100,11 @@ class Dataset:
 
     def keep(self, name: str, key: Any, make: Callable[[], T]) -> T:
         """Return what `make` gives. The last under each name is kept until its key changes."""
-        if name not in self._kept or self._kept[name][0] != key:
-            self._kept.pop(name, None)  # it is freed before the next is made
-            self._kept[name] = key, make()
-        return self._kept[name][1]
+        with self._lock:
+            if name not in self._kept or self._kept[name][0] != key:
+                self._kept.pop(name, None)  # it is freed before the next is made
+                self._kept[name] = key, make()
+            return self._kept[name][1]
 
     def tiles(self, dtype: np.dtype) -> Tiles:
         squares = self.squares if self.kernel.kind == "rbf" else np.zeros(0)
@@ -141,13 +144,8 @@ class Dataset:
     def kernel_magnitudes(self, rows: np.ndarray) -> Magnitudes:
         """Return the magnitudes of the kernel matrix of some rows, or of several sets of them."""
         kernel = jax.tree.map(np.max, self.kernel)
-        if kernel.kind in FORMULAS:
-            squares = self.squares
-        else:
-            with jax.enable_x64(True):
-                squares = abs(self.keep("diagonal", None, self._diagonal)) + self.findings.excess
-        terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]
-        sizes: Any = kernel.magnitudes(squares, terms)
+        key = self.findings, kernel.kind, kernel.degree, *jax.tree.leaves(kernel)
+        sizes: Any = self.keep("magnitudes", key, lambda: self._kernel_magnitudes(kernel))
         sizes = replace(sizes, rows=sizes.rows[rows], error=sizes.error[rows])
         if kernel.kind != "linear":
             return sizes
@@ -192,8 +190,13 @@ class Dataset:
         for part in row_blocks(np.broadcast_to(0, (len(rows), self.X.shape[1]))):
             yield part, as_floats(self.X[rows[part]]) - self.offset
 
-    def _diagonal(self) -> np.ndarray:
-        return self.tiles(FLOAT64).diagonal(self.X, np.arange(self.X.shape[0]))
+    def _kernel_magnitudes(self, kernel: Kernel) -> Magnitudes:
+        terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]
+        if kernel.kind in FORMULAS:
+            return kernel.magnitudes(self.squares, terms)
+        with jax.enable_x64(True):
+            diagonal = self.tiles(FLOAT64).diagonal(self.X, np.arange(self.X.shape[0]))
+        return kernel.magnitudes(abs(diagonal) + self.findings.excess, terms)
 
 
 def to_bcsr(X: Matrix, dtype: np.dtype, run: int = 1) -> BCSR:

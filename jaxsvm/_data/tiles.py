@@ -221,8 +221,16 @@ def _add_tiles(
     """Add the scores that the first `count` support vectors of a block give to the rows of X."""
     size = max(len(Z) // TILES_IN_A_BLOCK, min(len(Z), SHORT_BLOCK))
 
+    squares = jnp.sum(X**2, axis=1), jnp.sum(Z**2, axis=1)
+
     def add(tile: Array, total: Array) -> Array:
-        rows, own = (lax.dynamic_slice_in_dim(one, tile * size, size) for one in (Z, coefficients))
-        return _add_product(total, kernel.matrix(X, rows, near), own)
+        rows, own, lengths = (
+            lax.dynamic_slice_in_dim(one, tile * size, size)
+            for one in (Z, coefficients, squares[1])
+        )
+        if near and not callable(kernel.kind):
+            products = jnp.einsum("ad,bd->ab", X, rows, precision="highest")
+            return _add_product(total, kernel.from_products(products, squares[0], lengths), own)
+        return _add_product(total, kernel.matrix(X, rows), own)
 
     return lax.fori_loop(0, -(-count // size), add, total)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxsvm._core.pytrees import over_first_axis
 from jaxsvm._runtime import limits
 from jaxsvm._runtime.forks import check_not_forked
 from jaxsvm._runtime.hosts import exchange
@@ -204,13 +205,15 @@ def _over_cells(function: Callable[..., Any], mesh: Mesh | None, quick: bool) ->
 
 
 def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells: Any) -> Any:
-    mapped = jax.vmap(function, in_axes=(None, 0))
-    if mesh is not None:  # each device runs its own loops, and never waits for another's cells
-        specs = PartitionSpec(), PartitionSpec(AXIS)
-        mapped = jax.shard_map(
-            mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
-        )
-    return mapped(shared, cells)
+    def mapped(shared: Any, cells: Any) -> Any:
+        return over_first_axis(partial(function, shared), cells)
+
+    if mesh is None:
+        return mapped(shared, cells)
+    # Each device runs its own loops, and never waits for another's cells.
+    specs = PartitionSpec(), PartitionSpec(AXIS)
+    split = jax.shard_map(mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+    return split(shared, cells)
 
 
 def host_device() -> Any:

@@ -17,7 +17,7 @@ from jaxsvm._core.certificate import candidate, prove
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.operators import Operator
 from jaxsvm._core.problem import Frozen, Penalty, Problem, Solution
-from jaxsvm._core.pytrees import Scalar, pytree, static
+from jaxsvm._core.pytrees import Scalar, over_first_axis, pytree, static
 from jaxsvm._core.roundoff import Magnitudes
 from jaxsvm._solvers.base import Solver, advance
 
@@ -117,7 +117,7 @@ def solve_cells(
         state, history, _ = advance(own, problem, geometry, state, *jnp.int32([0, steps]), kept)
         return own.solution(problem, geometry, state), history
 
-    return jax.vmap(solve)(cells)
+    return over_first_axis(solve, cells)
 
 
 def prove_cell(shared: Shared, cell: Cell, found: Solution) -> Solution:

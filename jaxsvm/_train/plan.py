@@ -91,6 +91,8 @@ SLIGHT_VALUES, SLIGHT_ENTRIES = 2**11, 2**12
 """With so few multipliers and so little data, a program spends its time between kernels."""
 SPLIT_OPERATIONS = 5e4
 """XLA keeps a smaller batch of factorisations on one thread."""
+PROOF_VALUES, PROOF_FEATURES = 2**17, 32
+"""On a CPU, so many multipliers are proven at once, and a cell more for so many dense features."""
 FEWEST_ACCELERATOR_CELLS = 8
 """A step of fewer cells takes an accelerator just as long."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
@@ -297,11 +299,14 @@ class Plan:
         """Return how many cells are proven at once: enough to share each pass over the rows."""
         (outputs, constraints), shape = self.shape.loss.shape, self.shape
         values = constraints * shape.rows + outputs * (shape.width or 0)
-        wanted = max(2**17 / values, (shape.width or shape.rows) / 12 / outputs, 1)
+        dense = self.representation is Representation.DENSE
+        wanted = max(
+            PROOF_VALUES / values, dense * shape.entries / shape.rows / PROOF_FEATURES / outputs, 1
+        )
         room = min(self.placement.memory / 4, CPU_CELL_BYTES) / (100 * values)
         share = math.ceil(cells / self.placement.cell_shares)
         width = int(max(1, min(share, wanted if self.placement.on_cpu else room, room, 64)))
-        return rounded_up(width, 1) * self.placement.cell_shares
+        return 2 ** int(math.log2(width)) * self.placement.cell_shares
 
     def working_rows(self, free: int) -> int:
         """Return the size of a working set, where so many multipliers are free."""

@@ -1,5 +1,6 @@
 """Prove finished cells in float64, once each and several at a time."""
 
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from jaxsvm._core.certificate import Candidate, candidate, prove
 from jaxsvm._core.operators import Dense, Known, Operator, Widened
 from jaxsvm._core.problem import Solution
-from jaxsvm._core.pytrees import index
+from jaxsvm._core.pytrees import assign, index
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._data.dataset import FLOAT64
 from jaxsvm._runtime.devices import Placement
@@ -29,38 +30,45 @@ def prove_cells(
 ) -> Solution:
     """Return solutions with their proofs. `stage` is the last that ran on the batch."""
     plan, count = batch.plan, len(found.gap)
-    width = plan.proof_width(count)
-    quick, joint = plan.slight(width), plan.shape.loss.shape[0] > 1
+    width, outputs = plan.proof_width(count), plan.shape.loss.shape[0]
     with batch.scope(double=True) as placement:
-        operator, magnitudes = _exact_rows(batch, stage, placement)
+        operator, magnitudes = _exact_rows(batch, stage, placement, width * outputs)
         shared = batch.shared(operator, magnitudes, FLOAT64, placement)
 
-        def call(function: Any, *arguments: Any) -> Any:
-            program = one_at_a_time(placement.over_cells(function, quick), joint and width > 1)
-            return fetch(program(shared, placement.put_cells(arguments)))
+        def over(function: Any, *arguments: Any) -> Any:
+            """Apply a function to the cells, a few at a time."""
+            program = placement.over_cells(function, plan.slight(width))
+            program = one_at_a_time(program, outputs > 1 and width > 1)
+            length, whole = len(arguments[0].tol), []
 
-        def some(start: int) -> Solution:
-            chosen = np.minimum(np.arange(start, start + width), count - 1)
-            own = index(cells, chosen)
-            model = index(replace(found, coefficients=None, scores=None), chosen)
-            if operator is None:
-                model = call(_candidate, own, model)
-                proven = call(_prove_known, own, model, _known(batch, model))
-            else:
-                proven = call(_prove, own, model)
-            # Scores and multipliers only serve scoring and warm starts.
-            proven = replace(proven, scores=proven.scores.astype(found.scores.dtype))
-            return index(
-                replace(proven, multipliers=found.multipliers[chosen]), slice(count - start)
-            )
+            def some(start: int) -> None:
+                chosen = np.minimum(np.arange(start, start + width), length - 1)
+                part = fetch(program(shared, placement.put_cells(index(arguments, chosen))))
+                with lock:
+                    whole[:] = whole or [jax.tree.map(lambda leaf: _room(leaf, length), part)]
+                assign(whole[0], slice(start, start + width), index(part, slice(length - start)))
 
-        starts = range(0, count, width)
-        parts = side_by_side(some, starts, min(len(starts), placement.threads(1e9)), progress)
-    proven = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-    return replace(proven, gap=np.where(np.isnan(found.gap), np.nan, proven.gap))
+            starts, lock = range(0, length, width), threading.Lock()
+            side_by_side(some, starts, min(len(starts), placement.threads(1e9)), progress)
+            return whole[0]
+
+        model = replace(found, coefficients=None, scores=None)
+        if operator is not None:
+            proven = over(_prove, cells, model)
+        else:
+            model = over(_candidate, cells, model)
+            proven = over(_prove_known, cells, model, _known(batch, model))
+    gap = np.where(np.isnan(found.gap), np.nan, proven.gap)
+    return replace(proven, multipliers=found.multipliers, gap=gap)
 
 
-def _exact_rows(batch: Batch, stage: Stage, placement: Placement) -> tuple[Any, Magnitudes]:
+def _room(leaf: np.ndarray, length: int) -> np.ndarray:
+    return np.empty((length, *leaf.shape[1:]), leaf.dtype)
+
+
+def _exact_rows(
+    batch: Batch, stage: Stage, placement: Placement, vectors: int
+) -> tuple[Any, Magnitudes]:
     """Return the rows for products in float64, or None if the host must take those."""
     representation = batch.plan.representation
     if representation is Representation.WORKING_SETS or (
@@ -76,9 +84,8 @@ def _exact_rows(batch: Batch, stage: Stage, placement: Placement) -> tuple[Any, 
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes
     entries = WIDENED_ON_CPU if placement.on_cpu else WIDENED_ON_ACCELERATOR
-    return Widened(
-        operator.matrix, max(8, entries // operator.width), placement.row_shares
-    ), magnitudes
+    block_rows = max(8, entries // operator.width) * (vectors > 1)
+    return Widened(operator.matrix, block_rows, placement.row_shares), magnitudes
 
 
 def _known(batch: Batch, model: Any) -> Operator:
@@ -93,7 +100,7 @@ def _known(batch: Batch, model: Any) -> Operator:
 
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:
-    return prove_cell(shared, *arguments)
+    return replace(prove_cell(shared, *arguments), multipliers=None)  # type: ignore[arg-type]
 
 
 def _candidate(shared: Shared, arguments: tuple[Cell, Solution]) -> Candidate:
@@ -103,4 +110,5 @@ def _candidate(shared: Shared, arguments: tuple[Cell, Solution]) -> Candidate:
 
 def _prove_known(shared: Shared, arguments: tuple[Cell, Candidate, Known]) -> Solution:
     cell, model, known = arguments
-    return prove(cell.problem(replace(shared, operator=known)), model, cell.polish)
+    proven = prove(cell.problem(replace(shared, operator=known)), model, cell.polish)
+    return replace(proven, multipliers=None)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import Array
 
 from jaxsvm._core.operators import Gram
 from jaxsvm._core.problem import Solution
-from jaxsvm._core.pytrees import index
+from jaxsvm._core.pytrees import index, over_first_axis
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._data.dataset import FLOAT64, Dataset
 from jaxsvm._runtime.hosts import fetch
@@ -94,11 +95,9 @@ def _solve(solver: Solver, shared: Shared, cells: Cell) -> tuple[Solution, Array
             sizes = replace(Magnitudes.of(shared.operator), offset=sizes.offset, level=sizes.level)
             shared = replace(shared, magnitudes=sizes)
         found, history = solve_cells(solver, shared, cells, SMALL_STEPS, SMALL_STEPS)
-        return jax.vmap(prove_cell, (None, 0, 0))(shared, cells, found), history
+        return over_first_axis(partial(prove_cell, shared), cells, found), history
 
-    if len(shared.targets) > 1:
-        return jax.vmap(solve)(shared, cells)
-    return index(solve(*index((shared, cells), 0)), None)  # a batch of one would slow its products
+    return over_first_axis(solve, shared, cells)
 
 
 _solve_quickly, _solve_carefully = compiled(_solve, quick=True), compiled(_solve)

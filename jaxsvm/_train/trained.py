@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,10 +103,11 @@ class Trained:
         # The rows of a stack of data sets are numbered within each.
         columns = np.where(rows < 0, -1, rows % self.coefficients.shape[2])
         subsets = np.arange(len(rows)).repeat(cells.shape[1])[kept]
+        place = partial(_scatter, runs, places, columns, subsets)
         if self.scores is not None:
-            _scatter(self.scores, runs, places, columns, subsets, found.scores[kept])
+            self.scores = place(self.scores, found.scores[kept])
         if self.multiclass != "ovo":
-            _scatter(self.coefficients, runs, places, columns, subsets, found.coefficients[kept])
+            self.coefficients = place(self.coefficients, found.coefficients[kept])
             return
         columns, (first, second) = (
             columns[subsets],
@@ -181,24 +183,31 @@ class Trained:
 
 
 def _scatter(
-    target: np.ndarray,
     runs: np.ndarray,
     places: np.ndarray,
     columns: np.ndarray,
     subsets: np.ndarray,
+    target: np.ndarray,
     values: np.ndarray,
-) -> None:
-    """Write values (cells, outputs, rows) to the runs, outputs and columns that they belong to."""
+) -> np.ndarray:
+    """Write values (cells, outputs, rows) to the runs, outputs and columns that they belong to.
+
+    Values that fill the whole target are returned in its place.
+    """
     if (columns != columns[0]).any():
         for subset in np.unique(subsets):
             own = subsets == subset
-            _scatter(target, runs[own], places[own], columns[[subset]], subsets[own], values[own])
-        return
+            _scatter(runs[own], places[own], columns[[subset]], subsets[own], target, values[own])
+        return target
     count, real = target.shape[2], columns[0] >= 0
     if np.array_equal(columns[0, :count], np.arange(count)):
-        target[runs[:, None], places] = values[..., :count]
+        values = values[..., :count]
     else:
         source = np.zeros(count, int)
         source[columns[0, real]] = np.flatnonzero(real)
-        present = np.bincount(columns[0, real], minlength=count) > 0
-        target[runs[:, None], places] = values[..., source] * present
+        values = values[..., source]
+        values[..., np.bincount(columns[0, real], minlength=count) == 0] = 0
+    if values.size == target.size:
+        return np.require(values.reshape(target.shape), np.float64, "W")
+    target[runs[:, None], places] = values
+    return target

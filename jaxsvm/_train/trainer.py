@@ -221,9 +221,7 @@ class Trainer:
             weights=np.zeros((count, outputs, data.X.shape[1])) if linear else None,
             bias=np.zeros((count, outputs)),
             coefficients=np.zeros((count, classes - 1 if by_class else outputs, rows)),
-            scores=np.zeros((count, outputs, rows), _score_type(count * outputs * rows))
-            if scored
-            else None,
+            scores=np.zeros((count, outputs, rows)) if scored else None,
             objectives=np.zeros((count, parts)),
             gaps=np.full((count, parts), np.nan),
             double=np.zeros((count, parts), bool),
@@ -337,11 +335,6 @@ def _padded(table: np.ndarray) -> np.ndarray:
     """Repeat a table's rows up to one of a few numbers, so that like tables share a program."""
     count = len(table) if len(table) == 1 else rounded_up(len(table), 2)
     return table if count == len(table) else np.resize(table, (count, table.shape[1]))
-
-
-def _score_type(entries: int) -> Any:
-    """Return float64, unless so many scores are worth keeping in half the bytes."""
-    return np.float64 if entries <= 2**22 else np.float32
 
 
 def _compact(X: Matrix, linear: bool) -> Matrix:

@@ -185,8 +185,15 @@ def _choose(
     rank = np.where(violations > 0, random.random(len(violations)), violations)
     # The violators may all pull one way, and then only move against some that are content.
     content = np.flatnonzero(violations <= 0)
-    content = content[np.lexsort((random.random(len(content)), -violations[content]))[: size // 16]]
+    content = random.permutation(content)  # so that ties fall at random
+    content = content[_largest(violations[content], size // 16)]
     rank[content] = 2
     kept = np.flatnonzero(free)
-    rank[kept[np.argsort(-violations[kept])[: size * 3 // 4]]] = np.inf
-    return np.sort(np.argpartition(-rank, size - 1)[:size])
+    rank[kept[_largest(violations[kept], size * 3 // 4)]] = np.inf
+    return np.sort(_largest(rank, size))
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    return (
+        np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
+    )

@@ -48,6 +48,7 @@ class Magnitudes:
         sums = operator.squares(axis=0)
         limits = jnp.finfo(sums.dtype)
         rows = operator.squares(axis=1, factors=1 / (sums + limits.tiny**0.5))
+        rows = jax.lax.optimization_barrier(rows)  # XLA would take a root at every partial sum
         columns = jnp.sqrt((sums + limits.tiny**0.5) / len(rows))  # the floor covers underflow
         return cls(jnp.sqrt(1 + rows * len(rows)), columns, jnp.asarray(limits.eps, sums.dtype))
 

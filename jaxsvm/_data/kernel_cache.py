@@ -1,45 +1,97 @@
-"""Columns of a large kernel matrix, kept where they cost more to compute than to read again."""
+"""Products with a kernel matrix that is too large to hold, kept up to date as coefficients change."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.tiles import Block
 from jaxsvm._runtime.programs import compiled
 
 SLAB = 256
 """How many columns are kept in one piece."""
 
-_multiply = compiled(lambda slab, c: [jnp.matmul(c, part, precision="highest") for part in slab])
-
 
 class KernelCache:
-    """Products with the kernel matrix of some rows, which keep up to `memory` bytes of it."""
+    """The kernel matrix of some rows, of whose columns it keeps up to `memory` bytes."""
 
     def __init__(self, dataset: Dataset, rows: np.ndarray, dtype: np.dtype, memory: float) -> None:
         self._X, self._rows, self._tiles = dataset.X, rows, dataset.tiles(dtype)
-        self._room = int(memory / (SLAB * len(rows) * dtype.itemsize))
+        self.room = int(memory / (SLAB * len(rows) * dtype.itemsize))
         self._slabs: list[list[Array]] = []
         self._place = np.full(len(rows), -1)
-        given = dataset.kernel.kind == "precomputed"
-        self._blocks = None if given else list(self._tiles.blocks(dataset.X, rows))
+        self._blocks = self.blocks(np.arange(len(rows)))
 
-    def product(self, used: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Multiply coefficients (outputs, used rows) by the kernel, against all rows."""
-        X, rows, tiles = self._X, self._rows, self._tiles
-        self._keep(used[self._place[used] < 0][: SLAB * (self._room - len(self._slabs))])
-        place, result = self._place[used], np.zeros((len(coefficients), len(rows)))
-        if (place < 0).any():
-            basis = tiles.basis(X, rows[used[place < 0]], coefficients[:, place < 0])
-            result = tiles.product(basis, self._blocks or tiles.blocks(X, rows))
-        spread = np.zeros((len(coefficients), SLAB * len(self._slabs)), tiles.dtype)
-        spread[:, place[place >= 0]] = coefficients[:, place >= 0]
+    def blocks(self, rows: np.ndarray) -> list[Block]:
+        """Prepare some of the rows for `compute`."""
+        return list(self._tiles.blocks(self._X, self._rows[rows]))
+
+    def compute(self, coefficients: np.ndarray, blocks: list[Block]) -> np.ndarray:
+        """Multiply coefficients (outputs, rows) by the kernel, against the rows of some blocks."""
+        if not len(used := np.flatnonzero(coefficients.any(axis=0))):
+            return np.zeros((len(coefficients), sum(block.count for block in blocks)))
+        basis = self._tiles.basis(self._X, self._rows[used], coefficients[:, used])
+        return self._tiles.product(basis, blocks)
+
+    def product(self, coefficients: np.ndarray) -> np.ndarray:
+        """Multiply coefficients by the whole matrix, and keep what columns there is room for."""
+        new = np.flatnonzero(coefficients.any(axis=0) & (self._place < 0))
+        self._keep(new[: SLAB * (self.room - len(self._slabs))])
+        kept = self._place >= 0
+        result = self.compute(coefficients * ~kept, self._blocks)
+        spread = np.zeros((len(coefficients), SLAB * len(self._slabs)), self._tiles.dtype)
+        spread[:, self._place[kept]] = coefficients[:, kept]
         for number, slab in enumerate(self._slabs):
-            parts = _multiply(slab, spread[:, number * SLAB : (number + 1) * SLAB])
-            result += np.concatenate(parts, axis=1)[:, : len(rows)]
+            if (own := spread[:, number * SLAB : (number + 1) * SLAB]).any():
+                result += np.asarray(_multiply(own, slab))[:, : len(self._rows)]
         return result
 
     def _keep(self, new: np.ndarray) -> None:
         self._place[new] = SLAB * len(self._slabs) + np.arange(len(new))
         for own in self._tiles.blocks(self._X, self._rows[new], SLAB):
-            self._slabs.append([self._tiles.values(own, block) for block in self._blocks or ()])
+            self._slabs.append([self._tiles.values(own, block) for block in self._blocks])
+
+
+class Scores:
+    """A changing model's scores on all rows. After `shrink`, only some rows follow it.
+
+    Attributes:
+        values: Shape (outputs, rows). Those of shrunk rows are what they were at the time.
+        active: The numbers of the rows that follow, or None for all.
+    """
+
+    def __init__(self, cache: KernelCache, shape: tuple[int, ...]) -> None:
+        self._cache, self.values = cache, np.zeros(shape)
+        self._model = self._left = np.zeros(shape), np.zeros(shape[0])
+        self.active: np.ndarray | None = None
+        self._blocks: list[Block] = []
+
+    def follow(self, coefficients: np.ndarray, bias: np.ndarray) -> float:
+        """Follow the model. Return the largest change of a score."""
+        model = coefficients.astype(np.float64), bias.astype(np.float64)
+        change, shift = (new - old for new, old in zip(model, self._model, strict=True))
+        if self.active is None:
+            self.values += (moves := self._cache.product(change) + shift[:, None])
+        else:
+            moves = self._cache.compute(change, self._blocks) + shift[:, None]
+            self.values[:, self.active] += moves
+        self._model = model
+        return np.abs(moves).max()
+
+    def shrink(self, active: np.ndarray) -> None:
+        """Leave all other rows behind."""
+        self.active, self._left, self._blocks = active, self._model, self._cache.blocks(active)
+
+    def unshrink(self) -> None:
+        """Let the rows that were left behind catch up."""
+        others = np.delete(np.arange(self.values.shape[1]), self.active)  # type: ignore[arg-type]
+        change, shift = (new - old for new, old in zip(self._model, self._left, strict=True))
+        self.values[:, others] += (
+            self._cache.compute(change, self._cache.blocks(others)) + shift[:, None]
+        )
+        self.active = None
+
+
+@compiled
+def _multiply(coefficients: Array, slab: list[Array]) -> Array:
+    return jnp.hstack([jnp.matmul(coefficients, part, precision="highest") for part in slab])

@@ -5,7 +5,7 @@ Every tile has one of very few shapes, so any number of rows compiles almost not
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,17 @@ class Block:
 
     rows: Any
     count: int
+
+
+class _Picked(NamedTuple):
+    """Some rows of a precomputed matrix, which are not copied until their columns are known."""
+
+    X: Matrix
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.X.shape[1]
 
 
 Basis = list[tuple[Block, Array]]
@@ -82,7 +93,7 @@ class Tiles:
             given = given.toarray() if scipy.sparse.issparse(given) else given
             return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
-            block = gather(X, rows, self.offset, X.shape[1], self.dtype)
+            block = gather(X, rows, self.offset, self._width(X), self.dtype)
             sides = placement.put(block, row_axis=0), placement.put(block)
             return _matrix(self._numbers, *sides, near=self.near)
         matrix, blocks = np.empty((len(rows), len(rows)), self.dtype), list(self.blocks(X, rows))
@@ -105,7 +116,7 @@ class Tiles:
             return np.stack(
                 [one.gram(X, own, placement) for one, own in zip(each, rows, strict=True)]
             )  # type: ignore[return-value]
-        width = padded_width(X.shape[1], GRAM_WIDTHS)  # zeros change no value of these kernels
+        width = padded_width(self._width(X), GRAM_WIDTHS)
         block = gather(X, rows.ravel(), self.offset, width, self.dtype).reshape(*rows.shape, width)
         return _matrices(numbers, placement.put(block), near=self.near)
 
@@ -122,11 +133,11 @@ class Tiles:
         for start in range(0, len(rows), size):
             chosen = np.resize(rows[start : start + size], size)
             if self.kernel.kind == "precomputed":
-                block = X[chosen]
+                block = _Picked(X, chosen)
             elif self.offset is None:
                 block = scipy.sparse.csr_array(X[chosen], dtype=np.float64)
             else:
-                block = gather(X, chosen, self.offset, X.shape[1], self.dtype)
+                block = gather(X, chosen, self.offset, self._width(X), self.dtype)
                 block = jax.device_put(block, may_alias=True)
             yield Block(block, min(size, len(rows) - start))
 
@@ -165,7 +176,7 @@ class Tiles:
         if self._on_device:
             return _matrix(self._numbers, A, B, near=self.near)
         if self.kernel.kind == "precomputed":
-            return as_floats(A[:, B]).astype(self.dtype)
+            return as_floats(A.X[np.ix_(A.rows, B)]).astype(self.dtype)
         parts = (A @ B.T).toarray(), A.power(2).sum(axis=1), B.power(2).sum(axis=1)
         values = _from_products(self._numbers, *(part.astype(self.dtype) for part in parts))
         if self.near:
@@ -184,6 +195,10 @@ class Tiles:
     @property
     def _numbers(self) -> Kernel:
         return jax.tree.map(self.dtype.type, self.kernel)
+
+    def _width(self, X: Matrix) -> int:
+        """Return the width of dense blocks. Zeros change only a kernel function's values."""
+        return X.shape[1] if callable(self.kernel.kind) else -(-X.shape[1] // 8) * 8
 
     def _size(self, X: Matrix, count: int) -> int:
         """Return the rows in a block, for so many rows of X."""

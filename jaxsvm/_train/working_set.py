@@ -20,7 +20,7 @@ from jaxsvm._core.operators import Known
 from jaxsvm._core.problem import Frozen, Solution
 from jaxsvm._core.pytrees import cast, index
 from jaxsvm._core.sides import filled
-from jaxsvm._data.kernel_cache import KernelCache
+from jaxsvm._data.kernel_cache import KernelCache, Scores
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._solvers.cells import Cell, Shared
@@ -34,6 +34,8 @@ from jaxsvm._train.results import Results
 
 PATIENCE = 8
 """The rounds that may pass without progress, besides those that it takes to see every row."""
+SHRINKING = 1.0
+"""A row is left behind if its slope would keep its sign through so many rounds like the last."""
 
 
 def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Progress) -> Results:
@@ -83,30 +85,39 @@ def _solve(
         jax.device_put(cast(cell, stage.dtype)),
     )
     multipliers, bias = start.multipliers.astype(dtype), start.bias.astype(dtype)
-    counted, products = np.zeros(start.scores.shape), np.zeros(start.scores.shape)
-    best, history, record, idle = None, [], np.inf, 0
+    scores, best, history, record, idle = Scores(cache, start.scores.shape), None, [], np.inf, 0
     while True:
         multipliers, coefficients, slope = jax.device_get(_feasible(shared, own, multipliers))
-        changed = np.flatnonzero((coefficients != counted).any(axis=0))
-        products += cache.product(changed, (coefficients - counted)[:, changed])
-        counted, known = coefficients.astype(np.float64), Known(products.astype(dtype))  # type: ignore[arg-type]
-        assessed = _assess(replace(shared, operator=known), own, bias, multipliers)
-        found, bias, violations, free = jax.device_get(assessed)
-        best = found if best is None or not best.gap < found.gap else best
-        history.append(found.objective * cell.unit)
+        moved, products = scores.follow(coefficients, bias), scores.values - bias[:, None]
+        known = replace(shared, operator=Known(products.astype(dtype)))
+        found, bias, violations, free = jax.device_get(_assess(known, own, bias, multipliers))
 
         gap, size = float(found.gap), batch.plan.working_rows(free.sum())
         record, idle = (gap, 0) if gap < 0.7 * record else (record, idle + 1)
         patience = PATIENCE + len(free) / min(size, WORKING_SET) * (1 if gap < 0.1 else 4)
         stuck = idle >= patience or (multipliers.any() and found.precision_limited(cell.tol))
-        if stuck or not gap > AIM * cell.tol or len(history) >= cell.max_iter:
+        ended = stuck or not gap > AIM * cell.tol or len(history) + 1 >= cell.max_iter
+        if scores.active is not None and (ended or idle > 2 or size > len(scores.active)):
+            scores.unshrink()
+            record = np.inf if idle < patience else record
+            continue
+        history.append(found.objective * cell.unit)
+        if scores.active is None and (best is None or not best.gap < found.gap):
+            best = found
+        if ended:
             return best, np.array(history)
         progress.add(0, gap)
 
+        if scores.active is not None:
+            violations = np.where(np.isin(np.arange(len(free)), scores.active), violations, -np.inf)
+        elif moved and not idle and not cache.room:  # kept columns make all rows cheap anyway
+            active = np.flatnonzero(violations > -SHRINKING * moved)
+            if size <= len(active) < len(free) / 2:
+                scores.shrink(active)
         rows = _choose(violations, free, size, random)
         level = found.objective
         level = level if np.isfinite(level) and not cell.loss.homogeneous else found.dual
-        imbalance = counted.sum(axis=1) - slope
+        imbalance = coefficients.sum(axis=1, dtype=np.float64) - slope
         frozen = Frozen(multipliers[:, rows], products[:, rows], imbalance, level)  # type: ignore[arg-type]
         goal = float(np.clip(gap / 200, 0.4 * cell.tol, max(cell.tol, 0.002)))
         easier = replace(cell, tol=np.float64(goal), max_iter=np.float64(np.inf))

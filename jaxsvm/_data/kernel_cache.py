@@ -67,7 +67,7 @@ class Scores:
         self._blocks: list[Block] = []
 
     def follow(self, coefficients: np.ndarray, bias: np.ndarray) -> float:
-        """Follow the model. Return the largest change of a score."""
+        """Follow the model. Return the standard deviation of the scores' changes."""
         model = coefficients.astype(np.float64), bias.astype(np.float64)
         change, shift = (new - old for new, old in zip(model, self._model, strict=True))
         if self.active is None:
@@ -76,7 +76,7 @@ class Scores:
             moves = self._cache.compute(change, self._blocks) + shift[:, None]
             self.values[:, self.active] += moves
         self._model = model
-        return np.abs(moves).max()
+        return moves.std()
 
     def shrink(self, active: np.ndarray) -> None:
         """Leave all other rows behind."""

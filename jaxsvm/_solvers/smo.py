@@ -7,7 +7,8 @@ the sides take turns.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.projections import project_box
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._core.sides import filled
-from jaxsvm._runtime.loops import at, folded, put
+from jaxsvm._runtime.loops import at, folded, pick, put
 from jaxsvm._solvers.base import Cost, Shape
 from jaxsvm._solvers.certified import Certified, Incumbent, next_threshold
 
@@ -29,6 +30,30 @@ FIRST_THRESHOLD = 0.003
 """The KKT violation at which the first step ends, as a share of the problem's scale."""
 MOVES = 3
 """The most moves in a step, for each row."""
+SHRINKING_INTERVAL = 500
+"""The moves between tries to shrink."""
+
+
+Point = tuple[Array, Array]
+"""The variables, and the dual's slopes in them."""
+
+
+class Box(NamedTuple):
+    """What is fixed for each variable.
+
+    Attributes:
+        diagonal: The dual's curvature.
+        softness: A squared loss's part of that.
+        lower: Its lower bound.
+        upper: Its upper bound.
+        sides: For a ν loss, which side it is on. Pairs move within a side.
+    """
+
+    diagonal: Array
+    softness: Array | None
+    lower: Array
+    upper: Array
+    sides: Array | None
 
 
 @pytree
@@ -49,9 +74,11 @@ class SMO(Certified):
 
     Attributes:
         in_turn: Whether cells take turns, each at its own pace, or move together under `vmap`.
+        shrunk_size: If they take turns, how many variables shrinking keeps. 0 turns it off.
     """
 
     in_turn: bool = static(default=False)
+    shrunk_size: int = static(default=0)
     name = "smo"
     needs = "penalty='l2', an intercept, and one score for each row: two classes, 'ovr' or 'ovo'"
 
@@ -65,7 +92,9 @@ class SMO(Certified):
 
     def cost(self, shape: Shape) -> Cost:
         variables = shape.loss.shape[1] * shape.rows
-        return Cost(operations=100 * variables * shape.rows, held=24 * variables)
+        return Cost(
+            operations=100 * variables * shape.rows, held=24 * variables + self.shrunk_size**2
+        )
 
     @jax.default_matmul_precision("highest")
     def init(self, problem: Problem, geometry: None, warm_start: Solution) -> State:
@@ -90,18 +119,17 @@ class SMO(Certified):
         softness, diagonal = (jnp.tile(one, len(slopes)) for one in (softness, gram.diagonal()))
         # `vmap` steps every cell, so one that is done gets no moves.
         moves = jnp.where(self.done(problem, state, clock), 0, jnp.int32(MOVES * len(problem.y)))
-        values, slopes, violation = (_move_in_turn if self.in_turn else _move_together)(
-            gram.matrix,
-            (diagonal + softness, softness if problem.loss.squared else None, lower, upper),
-            signs > 0 if problem.loss.has_rho else None,
-            (values, signs * slopes.ravel()),
-            state.threshold,
-            moves,
+        sides = signs > 0 if problem.loss.has_rho else None
+        box = Box(
+            diagonal + softness, softness if problem.loss.squared else None, lower, upper, sides
         )
+        move = _move_together
+        if self.in_turn:
+            move = jax.custom_batching.sequential_vmap(partial(_move_in_turn, self.shrunk_size))
+        point = values, signs * slopes.ravel()
+        values, shift, violation = move(gram.matrix, box, point, state.threshold, moves)
         multipliers = _unsigned(problem, values)
-        bias = state.bias
-        if not problem.loss.has_rho:
-            bias += _intercept(slopes, values < upper, values > lower)
+        bias = state.bias if problem.loss.has_rho else state.bias + shift  # the estimate finds ν's
         scores = _scores(problem, bias, multipliers)
         found = estimate(problem, None, bias, multipliers, scores)
         if problem.loss.has_rho:  # the estimate has found the intercepts of the sides
@@ -116,12 +144,19 @@ def _scores(problem: Problem, bias: Array, multipliers: Array) -> Array:
     return problem.model_scores(None, bias, problem.coefficients(problem.change(multipliers)))
 
 
-def _intercept(slopes: Array, rises: Array, falls: Array) -> Array:
+def _intercept(box: Box, values: Array, slopes: Array) -> Array:
     """Return the shift that leaves the free variables without slope, or else the others content."""
-    low, high = slopes.max(where=rises, initial=-jnp.inf), slopes.min(where=falls, initial=jnp.inf)
-    return jnp.where(
-        (rises & falls).any(), jnp.mean(slopes, where=rises & falls), middle(low, high)
+    free, between = (
+        (values < box.upper) & (values > box.lower),
+        middle(*_extremes(box, values, slopes)),
     )
+    return jnp.where(free.any(), jnp.mean(slopes, where=free), between)
+
+
+def _extremes(box: Box, values: Array, slopes: Array) -> tuple[Array, Array]:
+    """Return the largest slope of a variable that can rise, and the least of one that can fall."""
+    high = slopes.max(where=values < box.upper, initial=-jnp.inf)
+    return high, slopes.min(where=values > box.lower, initial=jnp.inf)
 
 
 def _balanced(problem: Problem, multipliers: Array) -> Array:
@@ -149,9 +184,8 @@ def _unsigned(problem: Problem, values: Array) -> Array:
 
 def _move(
     matrix: Array,
-    constants: tuple[Array, Array | None, Array, Array],
-    sides: Array | None,
-    start: tuple[Array, Array],
+    box: Box,
+    start: Point,
     threshold: Array,
     moves: Array,
     assign: Any,
@@ -162,7 +196,7 @@ def _move(
         The variables, their slopes, and the last pair's difference in slope. With `sides`, that is
         the larger of the last two.
     """
-    diagonal, softness, lower, upper = constants
+    diagonal, softness, lower, upper, sides = box
     rows, flat = jnp.int32(len(matrix)), jnp.finfo(matrix.dtype).eps
 
     def row(index: Array) -> Array:
@@ -203,16 +237,59 @@ def _move(
     return *point, violation(last)
 
 
-@jax.custom_batching.sequential_vmap
-def _move_in_turn(*arguments: Any) -> tuple[Array, Array, Array]:
-    return _move(*arguments, assign=put)  # type: ignore[misc]
+def _move_together(matrix: Array, box: Box, start: Point, threshold: Array, moves: Array) -> Any:
+    """Return the variables, the shift of the intercept, and the KKT violation that is left."""
 
-
-def _move_together(*arguments: Any) -> tuple[Array, Array, Array]:
     def assign(vector: Array, value: Array, place: Array) -> Array:  # `vmap` makes `put` a scatter
         return jnp.where(jnp.arange(len(vector), dtype=jnp.int32) == place, value, vector)
 
-    return _move(*arguments, assign=assign)  # type: ignore[misc]
+    values, slopes, violation = _move(matrix, box, start, threshold, moves, assign)
+    return values, _intercept(box, values, slopes), violation
+
+
+def _move_in_turn(
+    size: int, matrix: Array, box: Box, start: Point, threshold: Array, moves: Array
+) -> Any:
+    """Do as `_move_together`. Once at most `size` variables can form a pair, move only those."""
+
+    def violators(point: Point) -> Array:
+        (values, slopes), (high, low) = point, _extremes(box, *point)
+        return ((values < box.upper) & (slopes >= low)) | ((values > box.lower) & (slopes <= high))
+
+    def on_all(carry: Any) -> Any:
+        some = jnp.minimum(carry[2], SHRINKING_INTERVAL) if size else carry[2]
+        *point, violation = _move(matrix, box, carry[0], threshold, some, put)
+        return tuple(point), violation, carry[2] - some
+
+    def unmet(carry: Any) -> Array:
+        return (carry[1] > threshold) & (carry[2] > 0)
+
+    def on_some(point: Point, violation: Array, moves: Array) -> Any:
+        (kept,) = jnp.nonzero(violators(point), size=size, fill_value=len(box.lower))
+        own, start = jax.tree.map(
+            lambda one: one.at[kept].get(mode="fill", fill_value=0), (box, point)
+        )
+        rows = kept % len(matrix)
+        part = lax.map(lambda row: pick(at(matrix, row), rows), rows)
+        values, slopes, violation = _move(
+            part, own, start, threshold, moves * (len(matrix) // size), put
+        )
+        return (
+            point[0].at[kept].set(values, mode="drop"),
+            _intercept(own, values, slopes),
+            violation,
+        )
+
+    def finish(point: Point, violation: Array, moves: Array) -> Any:
+        return point[0], _intercept(box, *point), violation
+
+    first = start, jnp.full_like(threshold, jnp.inf), moves
+    if not size:
+        return finish(*on_all(first))
+    last = lax.while_loop(
+        lambda carry: unmet(carry) & (violators(carry[0]).sum() > size), on_all, first
+    )
+    return lax.cond(unmet(last), on_some, finish, *last)
 
 
 def _argmax(values: Array, allowed: Array) -> Array:
@@ -224,4 +301,4 @@ def _argmax(values: Array, allowed: Array) -> Array:
     low = 2 ** (len(values) - 1).bit_length() - 1
     bits = jnp.where(allowed, values.astype(jnp.float32), -jnp.inf).view(jnp.int32)
     keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)) & ~low | jnp.arange(len(values), dtype=jnp.int32)
-    return folded(lax.max, keys).max() & low
+    return folded(lax.max, lax.optimization_barrier(keys)).max() & low

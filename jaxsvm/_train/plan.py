@@ -77,8 +77,9 @@ DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
 """On a matrix this small with so large a C, float64 at once costs less than a likely second stage."""
 DOUBLE_DESCENT_ENTRIES = 2**20
 """On a CPU, float64 costs an Optax solver little on data this small."""
-BRIEF, PATIENT, LAST_RESORT = 12, 100, 600
-"""Steps without halving the gap: of solvers whose steps are long, of others, and of the last."""
+HASTY, BRIEF, PATIENT, LAST_RESORT = 2, 12, 100, 600
+"""Steps without halving the gap: of SMO in float32, of solvers whose steps are long, of others, and
+of the last."""
 
 # The batch.
 CPU_CELL_BYTES, CPU_CELLS, MOST_CELLS = 6e8, 16, 128
@@ -467,9 +468,10 @@ def _stages(plan: Plan, double: bool) -> Iterator[Stage]:
     general = _lagrangian_stages(job, shape, double, newton=True)
     named, on_cpu = job.solver is not None, placement.on_cpu and not placement.split_rows
     if shape.width is None and (on_cpu or named):
-        smo = SMO(PATIENT if named else BRIEF, in_turn=on_cpu)
+        shrunk_size = WORKING_SET if on_cpu and shape.rows >= 2 * WORKING_SET else 0
+        smo = SMO(PATIENT if named else BRIEF, on_cpu, shrunk_size)
         soon = not job.working_set and shape.rows <= DOUBLE_SMO_ROWS and job.loss.C > DOUBLE_SMO_C
-        yield from [Stage(smo, False)] * (
+        yield from [Stage(replace(smo, patience=BRIEF if job.working_set else HASTY), False)] * (
             not (double or soon or (shape.rows <= TINY_ROWS and not job.working_set))
         )
         yield Stage(smo, True)

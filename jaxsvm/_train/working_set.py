@@ -34,7 +34,7 @@ from jaxsvm._train.results import Results
 
 PATIENCE = 8
 """The rounds that may pass without progress, besides those that it takes to see every row."""
-SHRINKING = 1.0
+SHRINKING = 3.0
 """A row is left behind if its slope would keep its sign through so many rounds like the last."""
 
 
@@ -110,7 +110,7 @@ def _solve(
 
         if scores.active is not None:
             violations = np.where(np.isin(np.arange(len(free)), scores.active), violations, -np.inf)
-        elif moved and not idle and not cache.room:  # kept columns make all rows cheap anyway
+        elif moved and not cache.room:  # kept columns make all rows cheap anyway
             active = np.flatnonzero(violations > -SHRINKING * moved)
             if size <= len(active) < len(free) / 2:
                 scores.shrink(active)

@@ -15,10 +15,16 @@ from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._core.sparse import Coordinates
 from jaxsvm._core.traced import Rows, as_rows, outputs, variance
 from jaxsvm._runtime.isolation import tracing
+from jaxsvm._runtime.programs import compiled
 from jaxsvm._solvers.cells import Cell
 from jaxsvm._train import plan
 from jaxsvm._train.pure import Inputs, Setup, solve_purely
 from jaxsvm._train.settings import Settings, check_effective
+
+Conditions = dict[str, Array]
+"""Whether each condition on values holds, by the message for when it does not."""
+
+_variance = compiled(variance, quick=True)
 
 
 @pytree
@@ -56,8 +62,14 @@ class Solved:
     def decision_function(self, X: Any) -> Array:
         """Return the scores of new rows, as `Model.decision_function` does."""
         terms = self.dual_coef if self.weights is None else self.weights
-        scores = outputs(as_rows(X, self.bias.dtype), self.kernel, self.X, terms, self.bias)
-        return decide(scores, self.multiclass, self.classes)
+        model = self.kernel.afresh(), self.X, terms, self.bias
+        rows = as_rows(X, self.bias.dtype)
+        return _decisions(rows, *model, multiclass=self.multiclass, classes=self.classes)
+
+
+@compiled
+def _decisions(rows: Rows, *model: Any, multiclass: str | None, classes: int) -> Array:
+    return decide(outputs(rows, *model), multiclass, classes)
 
 
 def solve(
@@ -98,26 +110,17 @@ def solve(
 
     rows = _represented(as_rows(X), settings)
     y, weight = _columns(rows, y, sample_weight, settings)
-    y, valid = _encoded(rows, y, weight, classes)
-    kernel = settings.make_kernel(rows.width, partial(variance, rows, weight))
-    cell = settings.cell(classes, weight.sum())
+    y, conditions = _encoded(rows, y, weight, classes=classes)
+    _require(conditions)
+    kernel = settings.make_kernel(rows.width, partial(_variance, rows, weight))
+    cell = settings.cell(classes, 1.0 if settings.reg is None else weight.sum())
     setup = _setup(settings, classes, rows, cell)
     cell, kernel = jax.tree.map(lambda leaf: jnp.asarray(leaf, y.dtype), (cell, kernel))
     found, semidefinite = solve_purely(setup, Inputs(rows, kernel.afresh(), y, weight), cell)
-    valid &= _require(semidefinite, "the kernel is not finite, symmetric and positive semidefinite")
-
-    found = jax.tree.map(lambda leaf: jnp.where(valid, leaf, jnp.nan), found)
-    gap = lax.stop_gradient(found.gap).max()
-    return Solved(
-        *_model(found),
-        objective=cell.unit * found.objective.sum(),
-        gap=gap,
-        converged=gap <= settings.tol,
-        kernel=kernel,
-        X=None if kernel.kind in ("linear", "precomputed") else rows,
-        multiclass=setup.strategy,
-        classes=classes,
-    )
+    conditions["the kernel is not finite, symmetric and positive semidefinite"] = semidefinite
+    _require(conditions)
+    vectors = None if kernel.kind in ("linear", "precomputed") else rows
+    return Solved(*_joined(found, cell, conditions), kernel, vectors, setup.strategy, classes)
 
 
 def _represented(rows: Rows, settings: Settings) -> Rows:
@@ -144,30 +147,33 @@ def _columns(rows: Rows, y: Any, weight: Any, settings: Settings) -> tuple[Array
     return y, weight
 
 
-def _encoded(rows: Rows, y: Array, weight: Array, classes: int) -> tuple[Array, Array]:
-    """Return class numbers or targets, and whether the data is valid."""
+@partial(compiled, quick=True)
+def _encoded(rows: Rows, y: Array, weight: Array, *, classes: int) -> tuple[Array, Conditions]:
+    """Return class numbers or targets, and the conditions on the data."""
     entries, present = (rows.matrix if isinstance(rows, Dense) else rows.matrix.data), weight > 0
-    valid = _require(jnp.isfinite(entries).all(), "X holds NaN or infinity")
-    valid &= _require(jnp.isfinite(y).all(where=present), "y holds NaN or infinity")
     usable = (jnp.isfinite(weight) & (weight >= 0)).all() & present.any()
-    valid &= _require(usable, "sample_weight must be finite, at least 0, and not all 0")
-    y = jnp.where(present | jnp.isfinite(y), y, 0)
+    conditions = {
+        "X holds NaN or infinity": jnp.isfinite(entries).all(),
+        "y holds NaN or infinity": jnp.isfinite(y).all(where=present),
+        "sample_weight must be finite, at least 0, and not all 0": usable,
+    }
+    y = jnp.where(jnp.isfinite(y), y, 0)
     if classes == 2:
         low, high = y.min(where=present, initial=jnp.inf), y.max(where=present, initial=-jnp.inf)
         two = ((y == low) | (y == high)).all(where=present) & (low < high)
-        valid &= _require(two, "y must hold two labels: for more, give classes= and count from 0")
+        conditions["y must hold two labels: for more, give classes= and count from 0"] = two
         y = (y == high).astype(y.dtype)
     elif classes:
         numbered = jnp.isin(y, jnp.arange(classes, dtype=y.dtype)).all(where=present)
-        valid &= _require(numbered, f"y must hold the class numbers 0 to {classes - 1}")
-    return y, valid
+        conditions[f"y must hold the class numbers 0 to {classes - 1}"] = numbered
+    return y, conditions
 
 
-def _require(holds: Array, message: str) -> Array:
-    """Return a condition on values, and outside a transformation raise unless it holds."""
-    if not tracing() and not holds:
-        raise ValueError(message)
-    return holds
+def _require(conditions: Conditions) -> None:
+    """Outside a transformation, raise for a condition that fails."""
+    for message, holds in conditions.items():
+        if not tracing() and not holds:
+            raise ValueError(message)
 
 
 def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
@@ -197,11 +203,20 @@ def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
     )
 
 
-def _model(found: Solution) -> tuple[Array | None, Array, Array]:
-    """Return weights, bias and dual coefficients with the cells' outputs, if several, last."""
+@partial(compiled, quick=True)
+def _joined(
+    found: Solution, cell: Cell, conditions: Conditions
+) -> tuple[Array | None, Array, Array, Array, Array, Array]:
+    """Return the arrays of `Solved` from the solutions of its cells, or NaN for bad values."""
 
-    def joined(part: Array) -> Array:
+    def outputs_last(part: Array) -> Array:
         part = part.reshape(-1, *part.shape[2:])
         return part[0] if len(part) == 1 else part.T
 
-    return jax.tree.map(joined, (found.weights, found.bias, found.coefficients))
+    valid = jnp.stack(list(conditions.values())).all()
+    found = jax.tree.map(lambda leaf: jnp.where(valid, leaf, jnp.nan), found)
+    weights, bias, dual_coef = jax.tree.map(
+        outputs_last, (found.weights, found.bias, found.coefficients)
+    )
+    gap = lax.stop_gradient(found.gap).max()
+    return weights, bias, dual_coef, cell.unit * found.objective.sum(), gap, gap <= cell.tol

@@ -31,8 +31,11 @@ def as_rows(X: Any, dtype: Any = None) -> Rows:
     floating = jnp.issubdtype(X.dtype, jnp.floating)
     own = jnp.promote_types(X.dtype, "float32") if floating else jnp.result_type(float)
     X = X.astype(dtype or own)
-    if not isinstance(X, sparse.BCOO):
-        return Dense(X)
+    return _coordinates(X) if isinstance(X, sparse.BCOO) else Dense(X)
+
+
+@jax.jit
+def _coordinates(X: sparse.BCOO) -> Coordinates:
     X = X.update_layout(n_batch=0, n_dense=0)
     return Coordinates(X.sum_duplicates(nse=X.nse))
 

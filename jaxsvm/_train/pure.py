@@ -108,10 +108,15 @@ class Centred:
         return replace(model, bias=model.bias + sign * shift, scores=scores)
 
 
-@compiled
-@jax.default_matmul_precision("highest")
 def solve_purely(setup: Setup, inputs: Inputs, cell: Cell) -> tuple[Solution, Array]:
     """Return the solutions that make up a model, and whether the kernel is one."""
+    # `compiled` refuses a sequential loop that may be slow, and here no other solver can step in.
+    sequential = setup.solver is not None and setup.solver.sequential
+    return (jax.jit if sequential else compiled)(_solve_differentiably)(setup, inputs, cell)
+
+
+@jax.default_matmul_precision("highest")
+def _solve_differentiably(setup: Setup, inputs: Inputs, cell: Cell) -> tuple[Solution, Array]:
     cells = index(split_classes(index(cell, None), setup.strategy, setup.classes), 0)
     found, sound = in_float64(partial(_solve, setup), inputs, cells)
     # Derivatives are taken in centred coordinates too, where their equations are better posed.

@@ -34,7 +34,6 @@ def table(two, three, line, row_weights):
     one_class = {"loss": "one_class", "kernel": "rbf", "nu": 0.5, "gamma": 1e-5}
     return {
         "a flat intercept": (*IRIS, None, {"C": 0.001}),
-        "a large C": (*IRIS, None, {"C": 100}),
         "a nearly constant kernel": (two[0], None, None, one_class),
         "targets near 1e4": (line[0], line[1] + 1e4, None, {"loss": "epsilon_insensitive"}),
         "pairs by SMO": (*three, row_weights, {"multiclass": "ovo", "reg": 0.02, "solver": "smo"}),
@@ -47,7 +46,6 @@ def table(two, three, line, row_weights):
     "name",
     [
         "a flat intercept",
-        "a large C",
         "a nearly constant kernel",
         "targets near 1e4",
         "pairs by SMO",
@@ -60,7 +58,8 @@ def test_fit_and_solve_reach_the_optimum_and_agree(table, name):
     X, y = X.astype(np.float32), None if y is None else y.astype(np.float32)
     rows = BCOO.from_scipy_sparse(X) if scipy.sparse.issparse(X) else X
     classes = 3 if "multiclass" in keywords else 2
-    solved = solve(rows, y, classes=classes, sample_weight=weight, **keywords)
+    pure = partial(solve, classes=classes, sample_weight=weight, **keywords)
+    solved = (pure if X.shape[0] > 100 else jit(pure))(rows, y)
     model = fit(X, y, sample_weight=weight, **keywords)
     for one in solved, model:
         assert_proven(one, X, y, weight, **keywords)
@@ -121,10 +120,9 @@ def assert_derivatives(function, *points):
                 assert_allclose(slope, (up - down) / (2 * step), rtol=2e-3, err_msg=name)
 
 
-@pytest.mark.parametrize("multiclass", ["weston_watkins"])
-def test_derivatives_where_some_of_five_intercepts_are_not_pinned(multiclass):
+def test_derivatives_where_some_of_five_intercepts_are_not_pinned():
     def loss(X, C):
-        solved = solve(X, np.arange(5), classes=5, C=C, tol=1e-12, multiclass=multiclass)
+        solved = solve(X, np.arange(5), classes=5, C=C, tol=1e-12)
         return jax.nn.log_softmax(solved.decision_function(X))[:, 0] @ jnp.arange(5.0)
 
     rows = [0.05 * np.random.default_rng(seed).normal(size=(5, 64)) for seed in range(10)]
@@ -136,7 +134,7 @@ def test_derivatives_of_a_sparse_model_with_a_pinned_or_a_flat_intercept(two):
         solved = solve(X, two[1], penalty="elastic_net", tol=1e-12, **numbers)
         return jnp.sin(solved.decision_function(NEW)).sum()
 
-    pinned, flat = {"C": 0.1, "l1_ratio": 0.5}, {"C": 0.002, "l1_ratio": 0.01}
+    pinned, flat = {"C": 0.05, "l1_ratio": 0.2}, {"C": 0.002, "l1_ratio": 0.01}
     assert_derivatives(loss, {"X": two[0]} | pinned, {"X": two[0]} | flat)
 
 

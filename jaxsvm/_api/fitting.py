@@ -16,6 +16,8 @@ from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
+from jaxsvm._train.plan import search_batch
+from jaxsvm._train.results import widened
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
@@ -133,8 +135,9 @@ class Fitter:
         failures: list[str | None] = []
         calibrations: list[np.ndarray | None] = [None] * count
         for run, fold in enumerate(folds[:count]):
-            reasons = (failure(trained, one) for one in (run, *helpers[run]))
-            failures.append(next(filter(None, reasons), None))
+            reasons = filter(None, (failure(trained, one) for one in helpers[run]))
+            inner_reason = next((f"in a fold that calibrates it, {why}" for why in reasons), None)
+            failures.append(failure(trained, run) or inner_reason)
             if probability and not failures[run]:
                 calibrations[run] = _calibrate(
                     trained, data, helpers[run], dealt[fold], weights[fold]
@@ -142,16 +145,16 @@ class Fitter:
         return Fits(_first(trained, count), data, failures, calibrations)
 
     def _solve(self, data: Data, runs: Runs, models: int) -> Trained:
-        """Train each run on each target. For the progress bar, they make up so many models."""
+        """Train each run on each target. The first so many are models, and others calibrate."""
         trainer = self._trainer if data is self.data else self._trainer_of(data)
-        count, each = len(runs.settings), data.targets or 1
-        if data.targets:
-            settings = [one for one in runs.settings for _ in range(each)]
-            folds, vectors = np.repeat(runs.folds, each), np.tile(np.arange(each), count)
-            runs = Runs(settings, runs.weights, folds, np.ascontiguousarray(data.y.T), vectors)
-        with self._progress.part(models / (count * each)):
-            trained = trainer.train(runs)
-        return _ByTarget.of(trained, each) if data.targets else trained
+        count, (rows, width) = len(runs.settings), data.X.shape
+        with self._progress.part(models / count / (data.targets or 1)):
+            if not data.targets:
+                return trainer.train(runs)
+            values = count * (5 * rows + 3 * width * (runs.settings[0].kernel == "linear"))
+            _, size = search_batch(values, rows, data.targets, self.placement)
+            batches = (data.y[:, start : start + size] for start in range(0, data.targets, size))
+            return _joined([_on_targets(trainer, runs, y, models) for y in batches])
 
     def _trainer_of(self, data: Data) -> Trainer:
         """A trainer's data has one target. Its runs bring the others."""
@@ -166,15 +169,37 @@ class _ByTarget(Trained):
     def multiclass(self) -> str:
         return "ovr"
 
-    @classmethod
-    def of(cls, trained: Trained, targets: int) -> Trained:
-        """Join each so many runs into one."""
-        count = len(trained.settings) // targets
-        arrays = {
-            name: one.reshape(count, targets, *one.shape[2:]) for name, one in _parts(trained)
-        }
-        firsts = {"settings": trained.settings[::targets], "y": trained.y[::targets]}
-        return cls(**vars(trained) | arrays | firsts)
+
+def _on_targets(trainer: Trainer, runs: Runs, y: np.ndarray, models: int) -> Trained:
+    """Train a part for each column of y. After the first so many runs, keep only their scores."""
+    count, targets = len(runs.settings), y.shape[1]
+    settings = [one for one in runs.settings for _ in range(targets)]
+    folds, vectors = np.repeat(runs.folds, targets), np.tile(np.arange(targets), count)
+    trained = trainer.train(Runs(settings, runs.weights, folds, np.ascontiguousarray(y.T), vectors))
+    fields: dict[str, Any] = {"settings": list(runs.settings), "y": trained.y[::targets].copy()}
+    for name, array in _parts(trained):
+        fields[name] = array.reshape(count, targets, *array.shape[2:])
+        if name in ("weights", "coefficients") and models < count:
+            fields[name] = fields[name][:models].copy()
+    if trained.largest_nu is not None:
+        fields["largest_nu"] = trained.largest_nu.reshape(count, targets).min(axis=1)
+    return _ByTarget(**vars(trained) | fields)
+
+
+def _joined(batches: list[Trained]) -> Trained:
+    """Join the parts of the same runs."""
+    first, steps = batches[0], max(one.histories.shape[1] for one in batches)
+    if len(batches) == 1:
+        return first
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(one, name) for one in batches], axis=1)
+        for name, _ in _parts(first)
+    }
+    histories = [widened(one.histories, steps).reshape(*one.gaps.shape, steps) for one in batches]
+    fields["histories"] = np.concatenate(histories, axis=1).reshape(fields["gaps"].size, steps)
+    if first.largest_nu is not None:
+        fields["largest_nu"] = np.min([one.largest_nu for one in batches], axis=0)
+    return replace(first, plans=[plan for one in batches for plan in one.plans], **fields)
 
 
 def _first(trained: Trained, count: int) -> Trained:

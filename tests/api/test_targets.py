@@ -84,6 +84,15 @@ def test_probabilities_have_a_column_for_each_label_even_one_that_no_row_has(lab
     assert model.score(X, Y, scoring=closeness) == closeness(Y, chances)
 
 
+def test_targets_that_do_not_fit_in_memory_together_give_the_same_model(labels):
+    X, Y = labels
+    few = jaxsvm.fit(X, Y, probability=True, **RBF)
+    many = jaxsvm.fit(X, np.tile(Y, 4), probability=True, memory=3e5, **RBF)
+    assert_allclose(many.decision_function(X), np.tile(few.decision_function(X), 4), atol=1e-4)
+    assert_allclose(many.predict_proba(X)[:, 9:], many.predict_proba(X)[:, :3], atol=1e-4)
+    assert [many.objective, many.history[-1]] == pytest.approx([4 * few.objective] * 2)
+
+
 def test_refusals(labels, amounts):
     X, Y = labels
     with pytest.raises(ValueError, match="many regression targets give loss="):
@@ -94,5 +103,7 @@ def test_refusals(labels, amounts):
         jaxsvm.fit(X, Y * np.nan)
     with pytest.raises(ValueError, match=r"must have shape \(60, 3\)"):
         jaxsvm.grid_search(X, Y, {"C": [1]}, validation=(X, Y[:, 0]))
+    with pytest.raises(ValueError, match="infeasible"):
+        jaxsvm.fit(X, np.c_[Y[:, :2], np.arange(60) < 3], nu=0.3, **RBF)
     with pytest.raises(ValueError, match="X has 60 rows"):
         jaxsvm.solve(X, Y)

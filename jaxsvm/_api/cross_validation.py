@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +12,17 @@ from jax.sharding import Mesh
 
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import Evaluator
+from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.grids import Grid, expand
 from jaxsvm._api.scoring import Scoring
-from jaxsvm._api.search import _batch_shape
+from jaxsvm._api.search import batch_shape, prepare
 from jaxsvm._api.trials import FOLDS, Figures, Trial, run_trials
-from jaxsvm._data.validation import Data, check_data, check_discrete, check_matrix
+from jaxsvm._data.validation import Data, check_matrix
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.settings import Settings, check_effective
-from jaxsvm._train.trainer import Trainer
+from jaxsvm._train.settings import Settings
 
 ROW_COPIES = 8
 """A batch of data sets exists in about so many float64 copies, counting the rest of the work."""
@@ -71,6 +72,8 @@ def cross_validate(
     scoring: Scoring = None,
     grid: Grid | None = None,
     inner_cv: Any = None,
+    scale: str | None = None,
+    probability: bool = False,
     sample_weight: Any = None,
     progress: bool | None = None,
     devices: Sequence[Any] | Mesh | None = None,
@@ -88,6 +91,8 @@ def cross_validate(
         scoring: As for `grid_search`. Of several scores, the first is `scores`, and decides.
         grid: Makes it nested: each fold trains the point that scores best on its training rows.
         inner_cv: How those rows are split for the choice: a number of folds (5), or a splitter.
+        scale: As for `fit`, learnt on the training rows of each fold.
+        probability: As for `grid_search`.
         sample_weight: As for `fit`.
         progress: As for `fit`.
         devices: As for `fit`.
@@ -105,7 +110,7 @@ def cross_validate(
     points = [{}] if grid is None else expand(grid)
     placement, stack = Placement.choose(devices, memory, X), _as_stack(X)
     X = X if stack is None else stack[0]
-    candidates, data = prepare(X, y, sample_weight, points, keywords, placement)
+    candidates, data = prepare(X, y, sample_weight, points, keywords, scale, probability, placement)
     task, hosts = candidates[0].task, placement.across_hosts
     if stack is not None and hosts:
         raise ValueError("a stack needs one process: pass devices=jax.local_devices()")
@@ -118,17 +123,17 @@ def cross_validate(
         trials += [_inner_trial(inner_cv, data, groups, fold) for fold in evaluator.folds]
 
     folds, sets = sum(len(trial.folds) for trial in trials), 1 if stack is None else len(stack)
+    calibrated = evaluator.calibrates(probability)
     tols = np.array([settings.tol for settings in candidates])
     with Progress(sets * len(points) * folds, progress) as bar:
+        fitter = partial(Fitter, placement=placement, progress=bar, scale=scale, groups=groups)
         batches: Iterable[Evaluator] = [evaluator]
         if stack is not None:
-            size = _sets_at_once(Trainer(data, placement, bar), candidates, evaluator, folds)
+            size = _sets_at_once(fitter(data), candidates, evaluator, 1 if scale else folds)
             batches = _batches(stack, evaluator, size)
         found: list[_Choice] = []
         for batch in batches:
-            outer, *inner = run_trials(
-                Trainer(batch.data, placement, bar), candidates, batch, trials
-            )
+            outer, *inner = run_trials(fitter(batch.data), candidates, batch, trials, calibrated)
             for problem in range(batch.data.stack):
                 where = "" if stack is None else f" of data set {len(found)}"
                 found.append(_choose(outer, inner, problem, tols, where))
@@ -147,30 +152,6 @@ def cross_validate(
         converged=converged[kept],
         best_params=None if grid is None else np.array(points)[chosen[kept]].tolist(),
     )
-
-
-def prepare(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    points: list[dict[str, Any]],
-    keywords: dict[str, Any],
-    placement: Placement,
-) -> tuple[list[Settings], Data]:
-    """Check the data and the settings of each point, before anything is compiled."""
-    keys = list(dict.fromkeys(key for point in points for key in point))
-    if twice := [key for key in keys if key in keywords]:
-        raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
-    candidates = [Settings().change(keywords | point) for point in points]
-    if len({settings.task for settings in candidates}) > 1:
-        raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
-    data = check_data(X, y, sample_weight, candidates[0].task, placement.across_hosts)
-    if "loss" not in [*keys, *keywords]:
-        check_discrete(data.classes[data.y])
-    check_effective(keywords, candidates, len(data.classes), keys)
-    for settings in candidates:
-        settings.check(len(data.classes))
-    return candidates, data
 
 
 def _as_stack(X: Any) -> np.ndarray | None:
@@ -192,14 +173,20 @@ def _as_stack(X: Any) -> np.ndarray | None:
 
 
 def _sets_at_once(
-    trainer: Trainer, candidates: list[Settings], evaluator: Evaluator, folds: int
+    fitter: Fitter, candidates: list[Settings], evaluator: Evaluator, folds: int
 ) -> int:
     """Return how many data sets of a stack train together."""
-    whole_models = any(score.needs_model for score in evaluator.scores.values())
-    if whole_models or any(one.kernel == "precomputed" for one in candidates):
+    whole_models = any(
+        one.needs_model or one.needs_probabilities for one in evaluator.scores.values()
+    )
+    if (
+        whole_models
+        or fitter.data.targets
+        or any(one.kernel == "precomputed" for one in candidates)
+    ):
         return 1
-    points = min(_batch_shape(trainer, one, folds)[0] for one in candidates)
-    room = trainer.placement.memory / (8 * ROW_COPIES * trainer.data.X.size)
+    points = min(batch_shape(fitter, one, folds)[0] for one in candidates)
+    room = fitter.placement.memory / (8 * ROW_COPIES * fitter.data.X.size)
     return max(1, int(min(points / len(candidates), room)))
 
 

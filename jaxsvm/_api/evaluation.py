@@ -113,6 +113,11 @@ class Evaluator:
     def needs_probabilities(self) -> bool:
         return any(score.needs_probabilities for score in self.scores.values())
 
+    def calibrates(self, probability: bool) -> bool:
+        """Say whether the folds' models need probabilities, given the user's `probability`."""
+        whole_models = any(score.needs_model for score in self.scores.values())
+        return self.needs_probabilities or (bool(probability) and whole_models)
+
     def identity(self) -> list[Any]:
         """Return the values that a checkpoint must match."""
         return [*self.folds, self.y_held_out, self.X]

@@ -98,6 +98,11 @@ class Fitter:
         self._progress, self._groups = progress, groups
         self._trainer = self._trainer_of(data)
 
+    def with_labels(self, y: np.ndarray) -> "Fitter":
+        """Return a fitter for the same rows with other class numbers or targets."""
+        data = replace(self.data, y=y)
+        return Fitter(data, self.placement, self._progress, self.scale, self._groups)
+
     def structure(self, settings: Settings) -> tuple[Any, ...]:
         """Return what runs that are trained together must share."""
         rule = settings.gamma if self.scale and isinstance(settings.gamma, str) else None
@@ -113,10 +118,21 @@ class Fitter:
         weights: np.ndarray,
         folds: Sequence[int],
         probability: bool = False,
+        targets: np.ndarray | None = None,
+        vectors: Any = 0,
     ) -> Fits:
-        """Train runs, given as to `Runs`. The folds that calibrate them join the same batch."""
+        """Train runs, given as to `Runs`. The folds that calibrate them join the same batch.
+
+        Runs with their own targets, or on a stack, can have no probabilities and only one target.
+        """
         assert not self.scale or len(weights) == 1
         data, count = scaled(self.data, self.scale, weights[0]), len(settings)
+        if targets is not None or data.stack > 1:
+            assert not probability
+            assert not data.targets
+            trained = self._solve(data, Runs(settings, weights, folds, targets, vectors), count)
+            runs = range(data.stack * count)
+            return Fits(trained, data, [failure(trained, run) for run in runs], [None] * len(runs))
         settings, folds, weights_of = list(settings), list(folds), list(weights)
         dealt = [deal(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability]
         tables = []  # for each fold, the rows of the weights that its inner folds have

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsvm._api.cross_validation import check_groups, is_splitter, prepare
+from jaxsvm._api.cross_validation import check_groups, is_splitter
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import Evaluator
+from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.folds import make_folds
 from jaxsvm._api.scoring import Scoring, is_several
-from jaxsvm._api.search import _batch_shape
+from jaxsvm._api.search import batch_shape, prepare
 from jaxsvm._api.trials import FOLDS, Trial, run_trials
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.trainer import Trainer
 
 TIE = 1e-12
 """Scores this close are equal: the same fractions, summed in another order, round differently."""
@@ -66,6 +66,8 @@ def permutation_test(
     cv: Any = None,
     groups: Any = None,
     scoring: Scoring = None,
+    scale: str | None = None,
+    probability: bool = False,
     sample_weight: Any = None,
     progress: bool | None = None,
     devices: Sequence[Any] | Mesh | None = None,
@@ -82,6 +84,8 @@ def permutation_test(
         cv: As for `grid_search`. Each permutation is split anew, so stratified folds stay so.
         groups: The group of each row. Labels move only within a group. A splitter gets them too.
         scoring: One score, as for `grid_search`.
+        scale: As for `fit`, learnt on the training rows of each fold.
+        probability: As for `grid_search`.
         sample_weight: As for `fit`. A row keeps its weight, and one without weight its label.
         progress: As for `fit`.
         devices: As for `fit`.
@@ -99,7 +103,7 @@ def permutation_test(
     if is_several(scoring):
         raise ValueError("a permutation test has one score: give scoring as one name or function")
     placement = Placement.choose(devices, memory, X)
-    (settings,), data = prepare(X, y, sample_weight, [{}], keywords, placement)
+    (settings,), data = prepare(X, y, sample_weight, [{}], keywords, scale, probability, placement)
     groups = check_groups(groups, len(data.y))
     cv = FOLDS if cv is None else list(cv) if isinstance(cv, Iterator) else cv
     split_groups, hosts = groups if is_splitter(cv) else None, placement.across_hosts
@@ -111,10 +115,13 @@ def permutation_test(
     scores: list[float] = []
     gaps: list[float] = []
     with Progress(count * folds, progress) as bar:
-        trainer = Trainer(data, placement, bar)
-        most = max(1, _batch_shape(trainer, settings, count * folds)[1] // folds)
+        fitter, calibrated = (
+            Fitter(data, placement, bar, scale, groups),
+            evaluator.calibrates(probability),
+        )
+        most = max(1, batch_shape(fitter, settings, count * folds)[1] // folds)
         while batch := list(islice(trials, most)):
-            for figures in run_trials(trainer, [settings], evaluator, batch):
+            for figures in run_trials(fitter, [settings], evaluator, batch, calibrated):
                 if math.isnan(score := figures.score(0, 0)):
                     which = f"permutation {len(scores)}" if scores else "the true labels"
                     raise ValueError(f"{which} gave no score: {figures.reason}")

@@ -18,13 +18,12 @@ from jaxsvm._api.model import Model
 from jaxsvm._api.scaling import check_scale
 from jaxsvm._api.scoring import Scoring, is_several
 from jaxsvm._data.kernel_checks import KernelError
-from jaxsvm._data.validation import check_data, check_discrete
+from jaxsvm._data.validation import Data, check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.plan import search_batch
 from jaxsvm._train.settings import Settings, check_effective
-from jaxsvm._train.trainer import Trainer
 
 FIGURES = ("score", "score_std", "train_score", "gap", "converged")
 
@@ -134,20 +133,9 @@ def grid_search(
     """
     points = expand(grid)
     keys = list(dict.fromkeys(key for point in points for key in point))
-    if twice := [key for key in keys if key in keywords]:
-        raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
-    candidates = [Settings().change(keywords | point) for point in points]
-    if len({settings.task for settings in candidates}) > 1:
-        raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
-    check_scale(scale, candidates)
-    check_probability(probability, candidates)
-    placement, task = Placement.choose(devices, memory, X), candidates[0].task
-    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True)
-    if "loss" not in [*keys, *keywords]:
-        check_discrete(data.classes[data.y])
-    check_effective(keywords, candidates, len(data.classes), keys)
-    for settings in candidates:
-        settings.check(len(data.classes))
+    placement = Placement.choose(devices, memory, X)
+    candidates, data = prepare(X, y, sample_weight, points, keywords, scale, probability, placement)
+    task = candidates[0].task
     evaluator = Evaluator.prepare(
         data, X, y, task, cv, validation, groups, scoring, placement.across_hosts
     )
@@ -155,8 +143,7 @@ def grid_search(
     if taken := [name for name in names if name in (*keys, *FIGURES)]:
         raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")
     probability = bool(probability) or evaluator.needs_probabilities
-    scored = evaluator.scores.values()
-    calibrated = probability and any(one.needs_probabilities or one.needs_model for one in scored)
+    calibrated = evaluator.calibrates(probability)
     recipe = [*candidates, scale, calibrated]
     record = Checkpoint.open(checkpoint, data, recipe, evaluator.identity(), [names, scoring])
     if record and placement.across_hosts:
@@ -205,6 +192,35 @@ def grid_search(
     )
 
 
+def prepare(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    points: list[dict[str, Any]],
+    keywords: dict[str, Any],
+    scale: str | None,
+    probability: bool,
+    placement: Placement,
+) -> tuple[list[Settings], Data]:
+    """Check the data and the settings of each point, before anything is compiled."""
+    keys = list(dict.fromkeys(key for point in points for key in point))
+    if twice := [key for key in keys if key in keywords]:
+        raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
+    candidates = [Settings().change(keywords | point) for point in points]
+    if len({settings.task for settings in candidates}) > 1:
+        raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
+    check_scale(scale, candidates)
+    check_probability(probability, candidates)
+    task = candidates[0].task
+    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True)
+    if "loss" not in [*keys, *keywords]:
+        check_discrete(data.classes[data.y])
+    check_effective(keywords, candidates, len(data.classes), keys)
+    for settings in candidates:
+        settings.check(len(data.classes))
+    return candidates, data
+
+
 @dataclass(frozen=True)
 class _Sweep:
     """Trains and scores the points of a grid. `calibrated` says whether each fold's model is."""
@@ -226,7 +242,7 @@ class _Sweep:
         leaders: list[Evaluation] = []
         reason = "the scores are NaN"
         folds, each = self._shape()
-        for chunk in _chunks(self.fitter, self.candidates, folds, record is not None, each):
+        for chunk in chunks(self.fitter, self.candidates, folds, record is not None, each):
             if record and (saved := record.load(chunk)) is not None:
                 figures[chunk] = saved
                 self.progress.add(len(chunk) * len(evaluator.folds))
@@ -246,7 +262,7 @@ class _Sweep:
         """Train and score points of one structure, with weights only for the folds in hand."""
         evaluator, count = self.evaluator, len(self.evaluator.folds)
         evaluations = [evaluator.blank(point) for point in chunk]
-        _, width = _batch_shape(self.fitter, self.candidates[chunk[0]], *self._shape())
+        _, width = batch_shape(self.fitter, self.candidates[chunk[0]], *self._shape())
         for start in range(0, count, width):
             folds = range(start, min(start + width, count))
             cells = [(one, fold) for fold in folds for one in evaluations]
@@ -268,8 +284,8 @@ class _Sweep:
         return folds, (targets or 1) * (1 + CALIBRATION_FOLDS * self.calibrated)
 
 
-def _chunks(
-    trainer: Trainer | Fitter,
+def chunks(
+    fitter: Fitter,
     candidates: list[Settings],
     folds: int,
     resumable: bool,
@@ -278,20 +294,18 @@ def _chunks(
     """Yield the points in batches that share a program, and whose results fit in memory."""
     alike: dict[Any, list[int]] = {}
     for index, settings in enumerate(candidates):
-        alike.setdefault(trainer.structure(settings), []).append(index)
+        alike.setdefault(fitter.structure(settings), []).append(index)
     for indices in alike.values():
-        size, _ = _batch_shape(trainer, candidates[indices[0]], folds, each)
+        size, _ = batch_shape(fitter, candidates[indices[0]], folds, each)
         size = min(size, max(len(candidates) // 8, 1)) if resumable else size
         for chunk in np.array_split(indices, math.ceil(len(indices) / size)):
             yield chunk.tolist()
 
 
-def _batch_shape(
-    trainer: Trainer | Fitter, settings: Settings, folds: int, each: int = 1
-) -> tuple[int, int]:
+def batch_shape(fitter: Fitter, settings: Settings, folds: int, each: int = 1) -> tuple[int, int]:
     """Return how many points, and how many folds of each, train at once, as `each` models each."""
-    (rows, width), classes = trainer.data.X.shape, len(trainer.data.classes)
+    (rows, width), classes = fitter.data.X.shape, len(fitter.data.classes)
     strategy, linear = settings.strategy(classes), settings.kernel == "linear"
     outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
     values = 7 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
-    return search_batch(each * values, rows, folds, trainer.placement)
+    return search_batch(each * values, rows, folds, fitter.placement)

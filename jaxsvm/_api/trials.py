@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.diagnostics import failure
 from jaxsvm._api.evaluation import Evaluator
+from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fits, Fitter
 from jaxsvm._api.folds import Fold
-from jaxsvm._api.model import model_of
 from jaxsvm._api.scoring import Outcome, Score, Source, UndefinedScoreError
-from jaxsvm._api.search import _batch_shape, _chunks
+from jaxsvm._api.search import batch_shape, chunks
 from jaxsvm._core.multiclass import choose
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._train.settings import Settings
-from jaxsvm._train.trained import Trained
-from jaxsvm._train.trainer import Runs, Trainer
 
 FOLDS = 5
 
@@ -39,41 +37,76 @@ class Trial:
         return y if self.order is None else y[self.order]
 
 
+Split = tuple[int, int]
+"""The number of a trial, and that of one of its folds."""
+
+
 def train_folds(
-    trainer: Trainer, candidates: list[Settings], trials: Sequence[Trial]
-) -> Iterator[tuple[list[tuple[int, int]], list[int], Trained | KernelError]]:
+    fitter: Fitter, candidates: list[Settings], trials: Sequence[Trial], calibrated: bool
+) -> Iterator[tuple[list[Split], list[int], Fits | KernelError]]:
     """Train every point on every fold of every trial, in batches that fit in memory.
 
     Yields:
-        Each batch's (trial, fold) numbers, its points, and its models, in which the data set varies
-        slowest and the point fastest. A kernel that gives no model yields its error.
+        Each batch's splits, its points, and its models, in which the data set varies slowest and
+        the point fastest. A kernel that gives no model yields its error.
     """
-    data = trainer.data
-    splits = [(t, fold) for t, trial in enumerate(trials) for fold in range(len(trial.folds))]
-    for points in _chunks(trainer, candidates, len(splits), False):
-        _, width = _batch_shape(trainer, candidates[points[0]], len(splits))
-        for start in range(0, len(splits), width):
-            own = splits[start : start + width]
-            weights = np.array([trials[t].folds[fold].weight(data.weight) for t, fold in own])
-            used, vectors = np.unique([t for t, _ in own], return_inverse=True)
-            permuted = any(trials[t].order is not None for t in used)
-            runs = Runs(
-                settings=[candidates[point] for point in points] * len(own),
-                weights=weights,
-                folds=np.arange(len(own)).repeat(len(points)),
-                targets=np.array([trials[t].labels(data.y) for t in used]) if permuted else None,
-                vectors=vectors.repeat(len(points)) * permuted,
-            )
-            try:
-                yield own, points, trainer.train(runs)
-            except KernelError as error:
-                yield own, points, error
+    data, each = fitter.data, (fitter.data.targets or 1) * (1 + CALIBRATION_FOLDS * calibrated)
+    groups = _alike(trials, by_fold=bool(fitter.scale), by_labels=each > 1)
+    most = 1 if data.targets else max(map(len, groups))
+    for points in chunks(fitter, candidates, most, False, each):
+        _, width = batch_shape(fitter, candidates[points[0]], most, each)
+        for group in groups:
+            for start in range(0, len(group), width):
+                splits, settings = group[start : start + width], [candidates[p] for p in points]
+                try:
+                    yield splits, points, _train(fitter, settings, trials, splits, calibrated)
+                except KernelError as error:
+                    yield splits, points, error
+
+
+def _alike(trials: Sequence[Trial], by_fold: bool, by_labels: bool) -> list[list[Split]]:
+    """Group the splits that can train together: if asked, those of one fold or one labelling."""
+    groups: dict[Any, list[Split]] = {}
+    for t, trial in enumerate(trials):
+        for number, fold in enumerate(trial.folds):
+            rows = (fold.listed.tobytes(), fold.complement) if by_fold else None
+            labels = t if by_labels and trial.order is not None else None
+            groups.setdefault((rows, labels), []).append((t, number))
+    return list(groups.values())
+
+
+def _train(
+    fitter: Fitter,
+    settings: list[Settings],
+    trials: Sequence[Trial],
+    splits: list[Split],
+    calibrated: bool,
+) -> Fits:
+    data, distinct = fitter.data, splits[:1] if fitter.scale else splits
+    weights = np.array([trials[t].folds[fold].weight(data.weight) for t, fold in distinct])
+    folds = (np.arange(len(splits)) % len(distinct)).repeat(len(settings)).tolist()
+    runs = settings * len(splits), weights, folds, calibrated
+    used, vectors = np.unique([t for t, _ in splits], return_inverse=True)
+    if all(trials[t].order is None for t in used):
+        return fitter.train(*runs)
+    targets = np.array([trials[t].labels(data.y) for t in used])
+    if calibrated or data.targets:
+        return fitter.with_labels(targets[0]).train(*runs)
+    return fitter.train(*runs, targets, vectors.repeat(len(settings)))
 
 
 def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return decisions (…, classes) in which a class without training weight cannot win."""
     seen = np.bincount(y, weight, decisions.shape[-1]) > 0
     return np.where(seen, decisions, decisions[..., seen].min(axis=-1, keepdims=True) - 1)
+
+
+def pooled(outcomes: Sequence[Outcome]) -> Outcome:
+    """Join the outcomes of several folds."""
+    names = ["y", "predicted", "decisions", "weight"]
+    names += ["probabilities"] * (outcomes[0].probabilities is not None)
+    arrays: Any = {name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names}
+    return replace(outcomes[0], source=None, **arrays)
 
 
 class Figures:
@@ -91,29 +124,35 @@ class Figures:
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
         self.reason = "the scores are NaN"
-        distinct = min(len(set(self._truth[fold.held_out].tolist())) for fold in trial.folds)
-        self._may_pool = distinct < max(len(evaluator.classes), 2)
-        self._decisions: dict[tuple[int, ...], np.ndarray] = {}
+        fewest = max(len(evaluator.classes), 2)
+        self._may_pool = self._truth.ndim == 2 or any(
+            len(set(self._truth[fold.held_out].tolist())) < fewest for fold in trial.folds
+        )
+        self._outcomes: dict[tuple[int, ...], Outcome] = {}
 
-    def add(
-        self, place: tuple[int, int, int], trained: Trained, run: int, values: np.ndarray
-    ) -> None:
+    def add(self, place: tuple[int, int, int], fits: Fits, run: int, values: np.ndarray) -> None:
         """Score a run, which is a (data set, point, fold), from its decisions on all rows."""
-        evaluator, fold, gap = self._evaluator, self._folds[place[2]], trained.gap(run)
-        suspect = math.isnan(gap) or trained.settings[run].hard or trained.settings[run].nu_svc
-        if suspect and (why := failure(trained, run)):
-            self.reason = why
+        evaluator, fold = self._evaluator, self._folds[place[2]]
+        rows, values = fold.held_out, values[fold.held_out].astype(np.float64)
+        if fits.failures[run] or not np.isfinite(values).all():
+            self.reason = fits.failures[run] or "held-out scores overflow: scale the features"
             return
-        values = values[fold.held_out].astype(np.float64)
         if len(evaluator.data.classes) > 2:
-            values = among_seen(values, trained.y[run], fold.weight(evaluator.data.weight))
-        model = partial(model_of, trained, run, evaluator.data)
-        source = Source(model, evaluator.given[0], fold.held_out, place[1])
-        outcome = self._outcome(fold.held_out, values, source)
-        self.gaps[place] = gap
+            values = among_seen(values, fits.trained.y[run], fold.weight(evaluator.data.weight))
+        classes, chances = evaluator.classes, fits.probabilities(run)
+        outcome = Outcome(
+            y=self._truth[rows],
+            predicted=choose(values, classes, evaluator.task == "one_class"),
+            decisions=values,
+            weight=evaluator.data.weight[rows],
+            classes=classes,
+            source=Source(partial(fits.model, run), evaluator.given[0], rows, place[1]),
+            probabilities=None if chances is None else chances[rows],
+        )
+        self.gaps[place] = fits.trained.gap(run)
         self.scores[place] = [self._attempt(one, outcome) for one in evaluator.scores.values()]
         if self._may_pool:
-            self._decisions[place] = values
+            self._outcomes[place] = replace(outcome, source=None)
 
     def score(self, problem: int, points: int | np.ndarray) -> float:
         """Return the first score of one point, or of a point for each fold, on a data set.
@@ -121,24 +160,14 @@ class Figures:
         It is the mean of the folds', or if a fold cannot define it, that of the pooled predictions.
         """
         folds = np.arange(len(self._folds))
-        mean = self.scores[problem, points, folds, 0].mean()
-        if (
-            not self._may_pool
-            or not math.isnan(mean)
-            or np.isnan(self.gaps[problem, points, folds]).any()
-        ):
-            return float(mean)
-        rows = np.concatenate([fold.held_out for fold in self._folds])
-        values = np.concatenate(
-            [self._decisions[at] for at in np.broadcast(problem, points, folds)]
-        )
+        mean = float(self.scores[problem, points, folds, 0].mean())
+        if not math.isnan(mean):
+            return mean
+        places = list(np.broadcast(problem, points, folds))
+        if any(place not in self._outcomes for place in places):
+            return mean
         first, *_ = self._evaluator.scores.values()
-        return self._attempt(first, self._outcome(rows, values, None))
-
-    def _outcome(self, rows: np.ndarray, values: np.ndarray, source: Source | None) -> Outcome:
-        classes, weight = self._evaluator.classes, self._evaluator.data.weight
-        predicted = choose(values, classes, self._evaluator.task == "one_class")
-        return Outcome(self._truth[rows], predicted, values, weight[rows], classes, source)
+        return self._attempt(first, pooled([self._outcomes[place] for place in places]))
 
     def _attempt(self, score: Score, outcome: Outcome) -> float:
         """Return the score, or note why there is none. Errors in a user's own function go up."""
@@ -152,17 +181,21 @@ class Figures:
 
 
 def run_trials(
-    trainer: Trainer, candidates: list[Settings], evaluator: Evaluator, trials: Sequence[Trial]
+    fitter: Fitter,
+    candidates: list[Settings],
+    evaluator: Evaluator,
+    trials: Sequence[Trial],
+    calibrated: bool,
 ) -> list[Figures]:
     """Return the figures of each trial. The evaluator's own folds play no part."""
-    sets = trainer.data.stack
+    sets = fitter.data.stack
     found = [Figures(evaluator, trial, sets, len(candidates)) for trial in trials]
-    for splits, points, trained in train_folds(trainer, candidates, trials):
-        if isinstance(trained, KernelError):
+    for splits, points, fits in train_folds(fitter, candidates, trials, calibrated):
+        if isinstance(fits, KernelError):
             for trial, _ in splits:
-                found[trial].reason = str(trained)
+                found[trial].reason = str(fits)
             continue
-        runs = zip(product(range(sets), splits, points), trained.decisions(), strict=True)
+        runs = zip(product(range(sets), splits, points), fits.decisions(), strict=True)
         for run, ((problem, (trial, fold), point), values) in enumerate(runs):
-            found[trial].add((problem, point, fold), trained, run, values)
+            found[trial].add((problem, point, fold), fits, run, values)
     return found

@@ -409,6 +409,12 @@ def subset_threads(job: Job, placement: Placement) -> int:
     return min(job.subsets, placement.threads(each))
 
 
+def fold_threads(batches: int, rows: int, placement: Placement) -> int:
+    """Return how many batches, each on its own X, train side by side with ample memory for each."""
+    gram = min(rows, WHOLE_GRAM_ROWS_IN_A_GRID) ** 2
+    return min(batches, placement.threads(1e9 + GRAM_BYTES * gram))
+
+
 def search_batch(run_values: int, rows: int, folds: int, placement: Placement) -> tuple[int, int]:
     """Return how many points, and how many folds of each, train at once.
 

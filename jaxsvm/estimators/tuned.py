@@ -1,41 +1,45 @@
 """An `SVC` that tunes itself by cross-validation."""
 
-import copy
-import numbers
+import contextlib
+import itertools
+import re
+import warnings
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 import scipy.stats
+from sklearn import config_context
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm._api.diagnostics import warning_as
 from jaxsvm._api.grids import default_grid
 from jaxsvm._api.scoring import (
     ONE_SIDED,
     Outcome,
     Score,
-    Source,
+    UndefinedScoreError,
     by_name,
     is_several,
+    scorers,
     takes_estimator,
 )
-from jaxsvm._api.search import Search, grid_search
 from jaxsvm._api.sklearn_scores import is_standard
-from jaxsvm._data.blocks import Matrix
-from jaxsvm._data.validation import check_data
+from jaxsvm._api.trials import pooled
+from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._data.validation import Data, check_data
 from jaxsvm._train.settings import Settings
-from jaxsvm.estimators.base import ConvergenceWarning
+from jaxsvm.estimators.batches import Run, Side
 from jaxsvm.estimators.kernel import SVC, KernelParameters
-from jaxsvm.estimators.merging import mergeable
+from jaxsvm.estimators.search import GridSearchCV, weighted
 
 # `grid_search` has its own rules for these names. Any other means just what scikit-learn says.
 _OWN_NAMES = ("accuracy", "balanced_accuracy", "roc_auc", *ONE_SIDED)
+_COLUMNS = re.compile(r"param.*|mean_test_.*|.*_test_score|mean_train_score|gap|converged")
 
 
 def _of_best(name: str) -> Any:
@@ -88,37 +92,19 @@ class SVCCV(ClassifierMixin, KernelParameters):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every point on every fold, and train the best on all rows."""
         names = SVC().get_params()
-        best = SVC(**{name: value for name, value in vars(self).items() if name in names})
-        given = X, y
-        X, y, weight = best._check(X, y, sample_weight)
-        grid = self._default_grid(X, y, weight) if self.param_grid is None else self.param_grid
-        points = list(ParameterGrid(grid))
-        candidates = [self._candidate(best, point)._keywords(y) for point in points]
-
-        def fold_estimator(source: Source) -> SVC:
-            svc = copy.copy(best).set_params(**points[source.point])
-            svc._adopt(source.model(), X, y, weight)
-            return svc
-
-        with warning_as(ConvergenceWarning):
-            search = grid_search(
-                X,
-                y,
-                [{key: [one[key]] for key in one if key != "multiclass"} for one in candidates],
-                multiclass="ovo",  # as a key of the grid, two classes would refuse it
-                cv=check_cv(self.cv, y, classifier=True).split(X, y, groups),
-                scoring=self._scores(fold_estimator, *given),
-                sample_weight=weight,
-                progress=bool(self.verbose) or None,
-            )
-        self.best_index_, self.best_score_ = search.best_index, search.best_score
-        self.best_params_, self.n_splits_ = points[search.best_index], search.fold_scores.shape[1]
-        self.cv_results_ = _results(search, points)
-        for name in by_name(self.scoring) if is_several(self.scoring) else ():
-            self.cv_results_[f"mean_test_{name}"] = search.results[f"test_{name}"]
-        self.best_estimator_ = best.set_params(**self.best_params_)
-        merged = mergeable(X, search.best_params["kernel"])  # then `SVC.fit` sees other rows
-        best._adopt(best._train(X, y, weight) if merged else search.best_model, X, y, weight)
+        svc = SVC(**{name: value for name, value in vars(self).items() if name in names})
+        data = check_data(*svc._check(X, y, sample_weight), "classification")
+        grid = self._default_grid(data) if self.param_grid is None else self.param_grid
+        splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
+        search = _Search(svc, grid, cv=splits, verbose=self.verbose, return_train_score=True)
+        search.use(self._scores(), data.classes, [data.y[test] for _, test in splits])
+        with config_context(enable_metadata_routing=False):
+            search.fit(X, y, sample_weight=None if sample_weight is None else data.weight)
+        self.best_index_, self.best_params_ = search.best_index_, search.best_params_
+        self.best_score_, self.best_estimator_ = search.best_score_, search.best_estimator_
+        self.n_splits_ = search.n_splits_
+        columns = search.cv_results_.items()
+        self.cv_results_ = {name: one for name, one in columns if _COLUMNS.fullmatch(name)}
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -131,69 +117,93 @@ class SVCCV(ClassifierMixin, KernelParameters):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the best estimator's `scoring` on these rows: of several, the first."""
-        first, *_ = self._scores(lambda _: self._best, X, y).values()
-        return self._best.model_.score(self._best._rows(X), y, sample_weight, first)
-
-    def _scores(self, estimator: Callable[[Source], SVC], X: Any, y: Any) -> dict[str, Any]:
-        """Return the scores for `grid_search`. A scorer function sees an `SVC`, and X as given."""
-
-        def translated(name: str, scorer: Any) -> Any:
-            if isinstance(scorer, str):
-                return scorer if scorer in _OWN_NAMES else get_scorer(scorer)
-            if not callable(scorer) or is_standard(scorer) or not takes_estimator(scorer):
-                return scorer
-
-            def score(o: Outcome) -> float:
-                assert o.source
-                rows = (_safe_indexing(part, o.source.rows) for part in indexable(X, y))
-                return scorer(estimator(o.source), *rows, **o.weight_for(scorer))
-
-            return Score(name, score, needs_model=True)
-
-        named = by_name("accuracy" if self.scoring is None else self.scoring)
-        return {f"test_{name}": translated(name, scorer) for name, scorer in named.items()}
+        first, best = self._scores()["score"], self._best
+        if _wants_estimator(first):
+            scorer = first
+            first = Score(
+                "score", lambda o: scorer(best, X, y, **o.weight_for(scorer)), needs_model=True
+            )
+        return best.model_.score(best._rows(X), y, sample_weight, first)
 
     @property
     def _best(self) -> SVC:
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
-    def _default_grid(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> dict[str, list[float]]:
+    def _scores(self) -> dict[str, Any]:
+        """Return each of several scores under its name, and the one that decides as "score"."""
+        named = {
+            name: get_scorer(one) if isinstance(one, str) and one not in _OWN_NAMES else one
+            for name, one in by_name("accuracy" if self.scoring is None else self.scoring).items()
+        }
+        return (named if is_several(self.scoring) else {}) | {"score": next(iter(named.values()))}
+
+    def _default_grid(self, data: Data) -> dict[str, list[float]]:
         settings = Settings(kernel="rbf", gamma=self.gamma if self.kernel == "rbf" else "scale")
-        data = check_data(X, y, weight, "classification")
-        centre = settings.make_kernel(X.shape[1], lambda: data.variance).gamma
+        centre = settings.make_kernel(data.X.shape[1], lambda: data.variance).gamma
         return default_grid(self.kernel, centre if 0 < centre < np.inf else 1)
 
-    def _candidate(self, shared: SVC, point: dict[str, Any]) -> SVC:
-        if unknown := [name for name in point if name not in shared.__dataclass_fields__]:
-            raise ValueError(f"param_grid names {unknown[0]!r}, which is no parameter of SVC")
-        kernels = self.kernel, point.get("kernel", self.kernel)
-        if kernels[0] != kernels[1] and any(callable(k) or k == "precomputed" for k in kernels):
+
+class _Search(GridSearchCV):
+    """A search by the rules of `grid_search`: one gamma for all folds, and its way of scoring."""
+
+    _gamma_by_fold = False
+
+    def use(self, scores: dict[str, Any], classes: np.ndarray, held_out: list[np.ndarray]) -> None:
+        """Take the scores, and the class numbers that each fold holds out."""
+        self._functions = {name: one for name, one in scores.items() if _wants_estimator(one)}
+        rest = {name: one for name, one in scores.items() if name not in self._functions}
+        self._scores = scorers(rest, classes) if rest else {}
+        self._may_pool = any(len(np.unique(y)) < len(classes) for y in held_out)
+        self._held_out: dict[int, list[Outcome]] = defaultdict(list)
+        if any(one.needs_probabilities for one in self._scores.values()):
+            self.estimator.probability = True
+
+    def _measure(
+        self, scorer: Any, estimators: list[Any], X: Any, y: Any, params: dict[str, Any]
+    ) -> tuple[Callable[[Side], Any], bool]:
+        def measure(side: Side) -> dict[str, float]:
+            outcome = weighted(side, params.get("sample_weight"))
+            if self._may_pool and side.held_out:
+                self._held_out[side.point].append(outcome)
+            return self._scored(outcome) | {
+                name: one(side.estimator(), *side.data(), **outcome.weight_for(one))
+                for name, one in self._functions.items()
+            }
+
+        return measure, True
+
+    def _scored(self, outcome: Outcome) -> dict[str, float]:
+        values = dict.fromkeys(self._scores, np.nan)
+        for name, score in self._scores.items():
+            with contextlib.suppress(UndefinedScoreError):
+                values[name] = score(outcome)
+        return values
+
+    def _tabulate(self, points: list[dict[str, Any]], runs: list[list[Run]]) -> dict[str, Any]:
+        """Refuse a wrong parameter, and pool the predictions where a fold cannot define a score."""
+        for run in itertools.chain(*runs):
+            if run.error and not run.settings and not isinstance(run.error, KernelError):
+                raise run.error
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
+            results = super()._tabulate(points, runs)
+        together = {
+            point: self._scored(pooled(outcomes))
+            for point, outcomes in self._held_out.items()
+            if len(outcomes) == self.n_splits_
+        }
+        for name in self._scores:
+            means = results[f"mean_test_{name}"]
+            if np.isnan(means[list(together)]).any():
+                means[list(together)] = [values[name] for values in together.values()]
+        if np.isnan(scores := results["mean_test_score"]).all():
             raise ValueError(
-                "a function or 'precomputed' must be the only kernel: give it as SVCCV(kernel=…)"
+                "no point of the grid gave a score: the held-out rows do not define it"
             )
-        return replace(shared, **point)
+        ranks = scipy.stats.rankdata(-np.nan_to_num(scores, nan=-np.inf), "min")
+        return results | {"rank_test_score": ranks.astype(np.int32)}
 
 
-def _results(search: Search, points: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the results under the names that `GridSearchCV` gives them."""
-    results: dict[str, Any] = {}
-    for name in dict.fromkeys(name for point in points for name in point):
-        places = [place for place, point in enumerate(points) if name in point]
-        values = [points[place][name] for place in places]
-        numeric = all(isinstance(value, numbers.Real) for value in values)
-        given = np.array(values) if numeric else np.fromiter(values, object)
-        results[f"param_{name}"] = np.ma.masked_all(len(points), given.dtype)
-        results[f"param_{name}"][places] = given
-    results["params"] = points
-    results |= {f"split{i}_test_score": fold for i, fold in enumerate(search.fold_scores.T)}
-    scores = search.results["score"]
-    ranks = scipy.stats.rankdata(-np.nan_to_num(scores, nan=-np.inf), "min")
-    return results | {
-        "mean_test_score": scores,
-        "std_test_score": search.results["score_std"],
-        "rank_test_score": ranks.astype(np.int32),
-        "mean_train_score": search.results["train_score"],
-        "gap": search.results["gap"],
-        "converged": search.results["converged"],
-    }
+def _wants_estimator(scorer: Any) -> bool:
+    return callable(scorer) and not is_standard(scorer) and takes_estimator(scorer)

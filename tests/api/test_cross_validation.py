@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as peer
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 import jaxsvm
@@ -139,3 +142,36 @@ def test_bad_input_is_named(two):
     ]:
         with pytest.raises(ValueError, match=message):
             function(rows, y, **options)
+
+
+def test_each_fold_learns_its_own_scaling(two):
+    X, y = two[0] * [1, 10, 100, 1000], two[1]
+    pipeline, options = make_pipeline(StandardScaler(), SVC(**RBF)), {"scoring": "roc_auc"}
+    options |= {"cv": peer.LeaveOneGroupOut(), "groups": GROUPS}
+    ours = jaxsvm.cross_validate([X**2, X], y, scale="standard", **options, **RBF)
+    assert_allclose(ours.scores[1], peer.cross_val_score(pipeline, X, y, **options))
+    test = jaxsvm.permutation_test(X, y, permutations=3, scale="standard", **options, **RBF)
+    _, null_scores, _ = peer.permutation_test_score(pipeline, X, y, n_permutations=3, **options)
+    assert_allclose(test.null_scores, null_scores)
+
+
+def test_probabilities_are_calibrated_within_each_fold(two):
+    options = {"cv": FOLDS, "scoring": "neg_log_loss", **RBF}
+    result = jaxsvm.cross_validate(*two, **options)
+    for score, (train, test) in zip(result.scores, FOLDS.split(*two), strict=True):
+        weight = np.bincount(train, minlength=60)
+        model = jaxsvm.fit(*two, sample_weight=weight, probability=True, **RBF)
+        loss = log_loss(two[1][test], model.predict_proba(two[0][test]))
+        assert score == pytest.approx(-loss, abs=1e-4)
+    assert jaxsvm.permutation_test(*two, permutations=1, **options).p_value == 0.5
+
+
+def test_many_labels_move_together(two):
+    X, Y = two[0], np.c_[two[1], two[0][:, :3] > 0.7]
+    options = {"cv": peer.KFold(4), "scoring": "f1_macro"}
+    ours = jaxsvm.permutation_test(X, Y, permutations=2, **options, **RBF)
+    score, null_scores, _ = peer.permutation_test_score(
+        OneVsRestClassifier(SVC(**RBF)), X, Y, n_permutations=2, **options
+    )
+    assert_allclose([ours.score, *ours.null_scores], [score, *null_scores])
+    assert jaxsvm.cross_validate([X, X], Y, **options, **RBF).score == pytest.approx([score] * 2)

@@ -229,7 +229,7 @@ def test_a_kernel_function_may_take_any_objects():
         (OneClassSVM(nu=2), "nu must be"),
         (LinearSVC(loss="epsilon_insensitive"), "'loss' parameter"),
         (SVCCV({"gama": [1]}), "'gama'"),
-        (SVCCV({"kernel": ["rbf", "precomputed"]}), "only kernel"),
+        (SVCCV({"kernel": ["rbf", "precomputed"]}), "must be square"),
         (SVCCV(scoring="best"), "'best' is not a valid"),
     ],
 )

@@ -1,0 +1,274 @@
+"""Cross-validate many settings of an estimator, with all the SVMs on one X as one batch."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.metaestimators import _safe_split
+from sklearn.utils.validation import _check_method_params, _num_samples
+
+from jaxsvm._api.fitting import Fits, Fitter
+from jaxsvm._api.folds import Fold, make_folds
+from jaxsvm._api.scoring import Outcome
+from jaxsvm._api.trials import Trial, among_seen, train_folds
+from jaxsvm._core.multiclass import choose, scored_classes
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._data.validation import check_data, check_like
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._runtime.progress import Progress
+from jaxsvm._runtime.threads import side_by_side
+from jaxsvm._train.plan import fold_threads
+from jaxsvm._train.settings import Settings
+from jaxsvm.estimators.twins import last_step, with_last_step
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Side:
+    """A fold's model on the fold's training rows, or on its held-out ones.
+
+    Attributes:
+        outcome: Its predictions, with weights of 1.
+        estimator: Builds the fitted estimator, or the whole fitted pipeline.
+        data: Returns the rows of X and of y as the user gave them.
+        rows: Their numbers.
+    """
+
+    outcome: Outcome
+    estimator: Callable[[], Any]
+    data: Callable[[], tuple[Any, Any]]
+    rows: np.ndarray
+    point: int
+    held_out: bool
+
+
+@dataclass
+class Run:
+    """What one point gave on one fold. The times are its shares of its batch's."""
+
+    test_scores: Any = None
+    train_scores: Any = None
+    gap: float = np.nan
+    settings: Settings | None = None
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    error: Exception | None = None
+
+    @property
+    def converged(self) -> bool:
+        return self.settings is not None and self.gap <= self.settings.tol
+
+
+class _Tap(BaseEstimator):
+    """Stands in for the SVM at the end of a pipeline, and shows what would reach it."""
+
+    def __init__(self, routing: Callable[[], Any]) -> None:
+        self.routing = routing
+
+    def get_metadata_routing(self) -> Any:
+        return self.routing()
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self.given_ = X, y, sample_weight
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return X
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Trains and scores some estimators on some folds.
+
+    Attributes:
+        points: Each one's parameters.
+        estimators: The estimators, as `at_point` returns them.
+        params: The keywords of their `fit`.
+        measure: Returns the score or scores of a side.
+        train_scores: Whether the training rows are measured too.
+        probabilities: Whether the measure may read probabilities.
+        gamma_by_fold: Whether `gamma="scale"` sees a fold's training rows, or else all rows.
+    """
+
+    points: list[dict[str, Any]]
+    estimators: list[Any]
+    X: Any
+    y: Any
+    splits: list[Split]
+    params: dict[str, Any]
+    measure: Callable[[Side], Any]
+    train_scores: bool
+    probabilities: bool
+    gamma_by_fold: bool
+
+    def run(self, show_progress: bool | None) -> list[list[Run]]:
+        """Return the runs of each point. One that failed holds its error."""
+        runs = [[Run() for _ in self.splits] for _ in self.points]
+        placement, config = Placement.choose(None, None, None), sklearn.get_config()
+        batches = list(self._batches())
+        threads = fold_threads(len(batches), max(len(train) for train, _ in self.splits), placement)
+
+        def work(batch: tuple[list[int], int | None]) -> None:
+            points, fold = batch
+            folds = range(len(self.splits)) if fold is None else [fold]
+            own, started = [runs[p][f] for p in points for f in folds], time.perf_counter()
+            inner = bar if threads == 1 else bar.unseen()
+            try:
+                with sklearn.config_context(**config):  # a new thread has the defaults
+                    _Batch(self, points, fold).run(runs, placement.for_thread(threads), inner)
+            except (ValueError, TypeError) as error:
+                for run in own:
+                    run.error = run.error or error
+            training = time.perf_counter() - started - sum(run.score_time for run in own)
+            for run in own:
+                run.fit_time = training / len(own)
+            bar.add(len(own) * (threads > 1))
+
+        with Progress(len(self.points) * len(self.splits), show_progress) as bar:
+            side_by_side(work, batches, threads, bar)
+        return runs
+
+    def _batches(self) -> Iterator[tuple[list[int], int | None]]:
+        """Yield the points whose SVMs see the same X, with the fold, or None if all folds do."""
+        alike: dict[Any, list[int]] = {}
+        for index, (point, estimator) in enumerate(zip(self.points, self.estimators, strict=True)):
+            svm, steps = last_step(estimator), getattr(estimator, "steps", [("", None)])
+            kernel, earlier = getattr(svm, "kernel", "linear"), len(steps) > 1
+            scaled = kernel in ("rbf", "poly", "sigmoid") and str(svm.gamma) == "scale"
+            own = tuple(
+                (name, repr(value) if np.isscalar(value) else id(value))
+                for name, value in point.items()
+                if earlier and name.partition("__")[0] != steps[-1][0]
+            )
+            reads = id(point.get("kernel")) if callable(kernel) else kernel == "precomputed"
+            key = (
+                earlier or (scaled and self.gamma_by_fold),
+                own,
+                type(svm),
+                callable(kernel),
+                reads,
+            )
+            alike.setdefault(key, []).append(index)
+        for (by_fold, *_), points in alike.items():
+            for fold in range(len(self.splits)) if by_fold else [None]:
+                yield points, fold
+
+
+class _Batch:
+    """Points whose SVMs see the same X: on one fold after the earlier steps, or on all folds."""
+
+    def __init__(self, sweep: Sweep, points: list[int], fold: int | None) -> None:
+        self.sweep, self.points, self.fold = sweep, points, fold
+        self.first = sweep.estimators[points[0]]
+        self.train = None if fold is None else sweep.splits[fold][0]
+        X, y = (sweep.X, sweep.y) if fold is None else self._given(sweep.splits[fold][0])
+        self.svm = clone(last_step(self.first))
+        tap = _Tap(self.svm.get_metadata_routing)
+        self.steps = with_last_step(clone(self.first), tap)
+        self.steps.fit(X, y, **_check_method_params(sweep.X, sweep.params, self.train))
+        self.checked = self.svm._check(*tap.given_)
+
+    def run(self, runs: list[list[Run]], placement: Placement, progress: Progress) -> None:
+        """Train the points, and fill in their runs."""
+        sweep, (X, y, weight) = self.sweep, self.checked
+        folds = list(range(len(sweep.splits))) if self.fold is None else [self.fold]
+        settings: dict[bool, dict[int, Settings]] = {}
+        for point in self.points:
+            try:
+                keywords = last_step(sweep.estimators[point])._keywords(y)
+                calibrated = bool(keywords.pop("probability", False)) and sweep.probabilities
+                one = Settings().change(keywords)
+                one.check(len(np.unique(y)) * (one.task == "classification"))
+                settings.setdefault(calibrated, {})[point] = one
+            except (ValueError, TypeError) as error:
+                for fold in folds:
+                    runs[point][fold].error = error
+
+        for calibrated, chosen in settings.items():
+            points, candidates = list(chosen), list(chosen.values())
+            data = check_data(X, y, weight, candidates[0].task)
+            whole = [Fold.on_all_rows(np.empty(0, int))]
+            trial = Trial(make_folds(sweep.splits, data) if self.fold is None else whole)
+            fitter = Fitter(data, placement, progress)
+            for splits, places, fits in train_folds(fitter, candidates, [trial], calibrated):
+                cells = [(points[place], folds[own]) for _, own in splits for place in places]
+                if isinstance(fits, KernelError):
+                    for point, fold in cells:
+                        runs[point][fold].error = fits
+                else:
+                    self._score(fits, cells, runs)
+
+    def _score(self, fits: Fits, cells: list[tuple[int, int]], runs: list[list[Run]]) -> None:
+        started = time.perf_counter()
+        tested = self._sides(fits, cells, held_out=True)
+        trained = self._sides(fits, cells, held_out=False)
+        for number, (point, fold) in enumerate(cells):
+            run = runs[point][fold]
+            run.gap, run.settings = fits.trained.gap(number), fits.trained.settings[number]
+            if why := fits.failures[number]:
+                run.error = ValueError(why)
+                continue
+            run.test_scores = self.sweep.measure(tested(number))
+            run.train_scores = self.sweep.train_scores and self.sweep.measure(trained(number))
+        for point, fold in cells:
+            runs[point][fold].score_time = (time.perf_counter() - started) / len(cells)
+
+    def _sides(
+        self, fits: Fits, cells: list[tuple[int, int]], held_out: bool
+    ) -> Callable[[int], Side]:
+        """Return what gives each run's side. All their decisions are computed at the first call."""
+        sweep, data = self.sweep, fits.data
+        one_class = fits.trained.settings[0].task == "one_class"
+        classes = scored_classes(data.classes, one_class)
+        truth = np.zeros(len(self.checked[1])) if sweep.y is None else np.ravel(sweep.y)
+
+        @cache
+        def predicted() -> tuple[Any, np.ndarray]:
+            X = None if data.weight.all() else data.X  # the solver scores no row without weight
+            if self.fold is not None:
+                X = self._transformed(sweep.splits[self.fold][held_out])
+            return X, fits.decisions(X)
+
+        def side(run: int) -> Side:
+            (point, fold), (X, decisions) = cells[run], predicted()
+            train, rows = sweep.splits[fold][0], sweep.splits[fold][held_out]
+            own = rows if self.fold is None else slice(None)
+            values, chances = decisions[run, own].astype(np.float64), fits.probabilities(run, X)
+            if self.fold is None and len(classes) > 2:
+                values = among_seen(values, data.y[train], data.weight[train])
+            svm = last_step(sweep.estimators[point])
+            votes_alone = values.ndim == 2 and not getattr(svm, "break_ties", True)
+            labels = choose(values.round() if votes_alone else values, classes, one_class)
+            chances = None if chances is None else chances[own]
+            outcome = Outcome(
+                truth[rows], labels, values, np.ones(len(rows)), classes, None, chances
+            )
+            fitted = partial(self._fitted, point, fits, run)
+            return Side(outcome, fitted, partial(self._given, rows), rows, point, held_out)
+
+        return side
+
+    def _given(self, rows: np.ndarray) -> tuple[Any, Any]:
+        """Return some rows of X and y. A precomputed kernel keeps the training columns."""
+        columns = np.arange(_num_samples(self.sweep.X)) if self.train is None else self.train
+        return _safe_split(self.first, self.sweep.X, self.sweep.y, rows, columns)
+
+    def _transformed(self, rows: np.ndarray) -> Matrix:
+        """Return some rows as the SVM's models read them."""
+        X = self.steps.predict(self._given(rows)[0])
+        if callable(kernel := getattr(self.svm, "kernel", None)):
+            X = kernel(X, last_step(self.steps).given_[0])
+        return check_like(X, self.checked[0].shape[1], None, "the held-out X")
+
+    def _fitted(self, point: int, fits: Fits, run: int) -> Any:
+        svm = copy.copy(self.svm).set_params(**last_step(self.sweep.estimators[point]).get_params())
+        svm._adopt(fits.model(run), *self.checked)
+        return with_last_step(copy.copy(self.steps), svm)

@@ -1,0 +1,132 @@
+"""`estimators.GridSearchCV` against scikit-learn's."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import config_context, model_selection, svm
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from jaxsvm import estimators
+from jaxsvm.estimators import GridSearchCV
+
+SVC = svm.SVC(tol=1e-9)
+SCALED = Pipeline([("scale", StandardScaler()), ("svm", SVC)])
+GRID = {"svm__C": [3.0, 20]}
+
+
+def compare(estimator, grid, X, y, params=None, **options):
+    """Search with both libraries, check that the results agree, and return ours."""
+    ours, theirs = (
+        kind(estimator, grid, **{"cv": 3, "return_train_score": True} | options).fit(
+            X, y, **params or {}
+        )
+        for kind in (GridSearchCV, model_selection.GridSearchCV)
+    )
+    assert list(ours.cv_results_) == [*theirs.cv_results_, "gap", "converged"]
+    for name, column in theirs.cv_results_.items():
+        if "_test_" in name or "_train_" in name:
+            assert_allclose(ours.cv_results_[name], column, atol=1e-4, err_msg=name)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    assert getattr(ours, "best_index_", None) == getattr(theirs, "best_index_", None)
+    if ours.refit:
+        assert ours.score(X, y) == pytest.approx(theirs.score(X, y), abs=1e-4)
+    return ours
+
+
+def test_a_pipeline_needs_only_another_import(two):
+    X, y = pd.DataFrame(two[0] * [1, 10, 100, 1000], columns=list("abcd")), two[1]
+    steps = [StandardScaler(), make_column_transformer((MinMaxScaler(), ["a", "b", "c"]))]
+    scoring = ["accuracy", "roc_auc", "f1", "average_precision"]
+    ours = compare(SCALED, GRID | {"scale": steps}, X, y, scoring=scoring, refit="roc_auc")
+    assert ours.cv_results_["converged"].all()
+    assert isinstance(ours.best_estimator_[-1], estimators.SVC)
+    assert ours.feature_names_in_.tolist() == list("abcd")
+    assert_allclose(pickle.loads(pickle.dumps(ours)).predict(X), ours.predict(X))
+    assert not hasattr(SCALED[0], "mean_"), "the user's own steps were fitted"
+
+
+def test_earlier_steps_are_fitted_once_for_each_fold_and_setting(two):
+    fits = []
+
+    class Counting(StandardScaler):
+        def fit(self, X, y=None):
+            fits.append(len(X))
+            return super().fit(X)
+
+    pipeline = Pipeline([("scale", Counting()), ("svm", SVC)])
+    GridSearchCV(pipeline, GRID | {"scale__with_std": [True, False]}, cv=3).fit(*two)
+    assert fits == [40] * 6 + [60]
+
+
+def test_gamma_is_computed_in_each_fold(line):
+    X, y = line
+    X = X * np.repeat([1, 1, 4], 20)[:, None]
+    compare(svm.SVR(tol=1e-9), {"C": [3.0, 20], "gamma": ["scale", 0.05]}, X, y)
+
+
+def test_a_precomputed_kernel_is_cut_on_both_axes(three):
+    grid = {"C": [3.0, 20], "kernel": ["precomputed"]}
+    estimator = svm.SVC(kernel="precomputed", tol=1e-9)
+    compare(estimator, grid, rbf_kernel(three[0]), three[1], scoring="f1_macro")
+
+
+def test_a_scorer_function_gets_the_fitted_pipeline(two):
+    def scores(pipeline, X, y):
+        return {"right": pipeline.score(X, y), "parts": pipeline[0].mean_[0] + pipeline[1].C}
+
+    compare(SCALED, GRID, *two, scoring=scores, refit="right")
+
+
+def test_weights_and_groups_go_where_scikit_learn_sends_them(two, row_weights):
+    weight, cv = row_weights + 0.5, model_selection.GroupKFold(3)
+    params, grid = {"groups": np.arange(60) % 6}, GRID | {"svm__gamma": [0.2]}
+    compare(SCALED, grid, *two, params | {"svm__sample_weight": weight}, cv=cv, scoring="roc_auc")
+    params["sample_weight"] = weight
+    compare(SVC, {"C": [3.0, 20], "gamma": [0.2]}, *two, params, cv=cv)
+    with config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        svc = svm.SVC(tol=1e-9).set_fit_request(sample_weight=True)
+        pipeline = Pipeline([("scale", scaler), ("svm", svc.set_score_request(sample_weight=True))])
+        compare(pipeline, grid, *two, params, cv=cv)
+
+
+def test_nu_and_probabilities_are_searched_too(two):
+    compare(svm.NuSVC(gamma=0.2, tol=1e-9), {"nu": [0.5, 0.7]}, *two, scoring="roc_auc")
+    svc, options = estimators.SVC(probability=True, tol=1e-9), {"scoring": "neg_log_loss"}
+    compare(svc, {"C": [3.0]}, *two, **options)
+
+
+def test_a_point_that_fails_gets_the_error_score(two):
+    pipeline = Pipeline([("pca", PCA()), ("svm", SVC)])
+    grid = [GRID | {"pca__n_components": [4, 9]}, {"svm__C": [-1]}]
+    with pytest.warns(FitFailedWarning, match="9 of 15 fits failed"):
+        ours = GridSearchCV(pipeline, grid, cv=3, error_score=-1).fit(*two)
+    assert (ours.cv_results_["mean_test_score"] == -1).tolist() == [0, 0, 1, 1, 1]
+    assert ours.cv_results_["converged"].tolist() == [1, 1, 0, 0, 0]
+    with pytest.raises(ValueError, match="n_components=9"):
+        GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(*two)
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        (GridSearchCV(LogisticRegression(), {"C": [1]}), "must be an SVM.*not LogisticRegression"),
+        (GridSearchCV(make_pipeline(SVC, PCA()), {}), "must be an SVM.*not PCA"),
+        (GridSearchCV(SVC, {"gama": [1]}), "'gama'"),
+        (GridSearchCV(SVC, {"kernel": ["cosine"]}), "5 of 5 fits failed.*'cosine'"),
+        (GridSearchCV(SVC, {}, scoring="neg_log_loss"), "needs probabilities"),
+        (GridSearchCV(SVC, {}, scoring=["f1", "recall"]), "refit must be set"),
+    ],
+)
+def test_what_cannot_be_searched_is_named(two, search, message):
+    with pytest.raises(ValueError, match=message):
+        search.fit(*two)

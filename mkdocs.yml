@@ -3,6 +3,7 @@ strict: true
 nav:
   - index.md
   - tuning.md
+  - evaluation.md
   - solver.md
   - estimators.md
   - cli.md

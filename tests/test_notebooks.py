@@ -8,15 +8,22 @@ import nbformat
 import numpy as np
 import pytest
 from nbclient import NotebookClient
+from sklearn.metrics import average_precision_score
 from sklearn.svm import SVC
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
 
+def count_pictures(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
 def run(name, *, pictures, warnings, **expressions):
     """Return the value of each expression after the notebook's last cell."""
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "outputs are stored"
+    assert count_pictures(notebook) == pictures, "run notebooks/store.py on it"
+    assert (NOTEBOOKS / f"{name}.ipynb").stat().st_size < 200_000
     values = ", ".join(
         f"{key!r}: numpy.asarray({code}).tolist()" for key, code in expressions.items()
     )
@@ -24,7 +31,7 @@ def run(name, *, pictures, warnings, **expressions):
     settings = {"JAXSVM_SMALL": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
     NotebookClient(notebook, timeout=600).execute(env=os.environ | settings)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == pictures
+    assert count_pictures(notebook) == pictures
     assert sum(out.get("text", "").count("ConvergenceWarning") for out in outputs) == warnings
     return ast.literal_eval(outputs[-1].text)
 
@@ -117,3 +124,34 @@ def test_kernels_and_text():
     peer = SVC(C=found["C"], gamma=1, tol=1e-8).fit(found["X"], found["y"])
     assert found["scores"] == pytest.approx(peer.decision_function(found["X_test"]), abs=0.05)
     assert found["text"] > 0.85
+
+
+def test_imbalanced_table():
+    found = run(
+        "6_imbalanced_table",
+        pictures=2,
+        warnings=0,
+        nested="[nested.score, nested.converged.all()]",
+        risk="risk",
+        y_test="y_test",
+    )
+    assert found["nested"][0] > 0.7
+    assert found["nested"][1]
+    assert np.mean(found["risk"]) == pytest.approx(np.mean(found["y_test"]), abs=0.05)
+    assert average_precision_score(found["y_test"], found["risk"]) > 0.8
+
+
+def test_decoding():
+    found = run(
+        "7_decoding",
+        pictures=2,
+        warnings=0,
+        p_value="test.p_value",
+        null_scores="test.null_scores",
+        inside="accuracy[4:6, 4:6]",
+        outside="accuracy[:2]",
+    )
+    assert found["p_value"] == 1 / 64
+    assert np.mean(found["null_scores"]) == pytest.approx(0.5, abs=0.05)
+    assert np.min(found["inside"]) > 0.75
+    assert np.mean(found["outside"]) == pytest.approx(0.5, abs=0.1)

@@ -92,7 +92,9 @@ class SVCCV(ClassifierMixin, KernelParameters):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every point on every fold, and train the best on all rows."""
         names = SVC().get_params()
-        svc = SVC(**{name: value for name, value in vars(self).items() if name in names})
+        svc = SVC(
+            break_ties=True, **{name: one for name, one in vars(self).items() if name in names}
+        )
         data = check_data(*svc._check(X, y, sample_weight), "classification")
         grid = self._default_grid(data) if self.param_grid is None else self.param_grid
         splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))

@@ -15,6 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+import jaxsvm
 from jaxsvm import estimators
 from jaxsvm.estimators import GridSearchCV
 
@@ -101,8 +102,12 @@ def test_weights_and_groups_go_where_scikit_learn_sends_them(two, row_weights):
 
 def test_nu_and_probabilities_are_searched_too(two):
     compare(svm.NuSVC(gamma=0.2, tol=1e-9), {"nu": [0.5, 0.7]}, *two, scoring="roc_auc")
-    svc, options = estimators.SVC(probability=True, tol=1e-9), {"scoring": "neg_log_loss"}
-    compare(svc, {"C": [3.0]}, *two, **options)
+    svc = estimators.SVC(probability=True, gamma=0.2, tol=1e-9)
+    options = {"scoring": "neg_log_loss", "cv": model_selection.StratifiedKFold(4)}
+    search = GridSearchCV(svc, {"C": [3.0]}, **options).fit(*two)
+    direct = jaxsvm.cross_validate(*two, kernel="rbf", gamma=0.2, C=3, tol=1e-9, **options)
+    assert search.best_score_ == pytest.approx(direct.score)
+    assert search.predict_proba(two[0]).shape == (60, 2)
 
 
 def test_a_point_that_fails_gets_the_error_score(two):

@@ -311,7 +311,7 @@ def reads_x(svc, X, y):
         (CANCER, {"scoring": make_scorer(recall_score, pos_label=0)}),
         (CANCER, {"scoring": "average_precision"}),
         ((pd.DataFrame(CANCER[0], columns=list("abcd")), CANCER[1]), {"scoring": reads_x}),
-        ((np.tile(CANCER[0], 20), CANCER[1]), {}),  # too large to merge
+        ((np.tile(CANCER[0], 20) / 4, CANCER[1]), {}),  # too large to merge
     ],
 )
 def test_svccv_equals_grid_search_cv(data, options):

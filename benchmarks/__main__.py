@@ -1,19 +1,13 @@
-"""Time jaxsvm beside its peers, and print the table of all results on record."""
+"""Time jaxsvm beside its peers, and print the table of those rows."""
 
-from pathlib import Path
-
-from benchmarks import report, runs
+from benchmarks import manual, report, runs
 from benchmarks.workloads import CPU, WORKLOADS
 
 
 def main() -> None:
-    names = f"{', '.join(WORKLOADS)}; or L5, P1 or H100"
-    parser = runs.parser("benchmarks", __doc__, names, "results.json", limit=60)
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the ratios as PNG or SVG")
-    records = runs.collect(parser, WORKLOADS, CPU)
-    print(report.table(records))
-    if path := parser.parse_args().plot:
-        report.plot(records, path)
+    names = f"{', '.join(WORKLOADS)}; or the first word of some, such as F1 or H100; or P1"
+    parser = runs.parser("benchmarks", __doc__, names, manual.RESULTS, limit=60)
+    print(report.table(*runs.collect(parser, WORKLOADS, CPU)))
 
 
 if __name__ == "__main__":

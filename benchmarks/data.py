@@ -7,9 +7,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.datasets import load_digits, load_iris, load_svmlight_files
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_svmlight_files
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
-from sklearn.preprocessing import minmax_scale
+from sklearn.preprocessing import minmax_scale, normalize, scale
 from sklearn.utils import shuffle
 
 from jaxsvm import datasets
@@ -28,8 +28,19 @@ class Split(NamedTuple):
         return Split(*(part if part is None or rows is None else part[:rows] for part in self))
 
     def shuffled(self) -> "Split":
-        """Return the training rows alone, in a fixed random order."""
-        return Split(*shuffle(self.X, self.y, random_state=0))
+        """Return the training rows in a fixed random order."""
+        return Split(*shuffle(self.X, self.y, random_state=0), self.X_test, self.y_test)
+
+    def tested_after(self, rows: int) -> "Split":
+        """Return so many of the training rows to train on, and the rest to test on."""
+        return Split(self.X[:rows], self.y[:rows], self.X[rows:], self.y[rows:])
+
+    def tagged(self, labels: int) -> "Split":
+        """Return the training rows with many labels, each on the top tenth of a blurred score."""
+        rng = np.random.default_rng(0)
+        scores = scale(self.X @ rng.standard_normal((self.X.shape[1], labels)))
+        scores += rng.normal(0, 0.5, scores.shape)
+        return Split(self.X, 1 * (scores > np.quantile(scores, 0.9, axis=0)))
 
     def scaled(self) -> "Split":
         """Return the training rows alone, with each feature mapped to [−1, 1]."""
@@ -87,6 +98,12 @@ def iris() -> Split:
     return Split(*load_iris(return_X_y=True)).shuffled()
 
 
+def breast_cancer() -> Split:
+    """Return scikit-learn's breast cancer data, standardised."""
+    X, y = load_breast_cancer(return_X_y=True)
+    return Split(scale(X), y)
+
+
 def digits() -> Split:
     """Return scikit-learn's handwritten digits, with pixels between 0 and 1."""
     X, y = load_digits(return_X_y=True)
@@ -101,12 +118,18 @@ def noisy_plane(rows: int, features: int, regression: bool = False) -> Split:
     return Split(X, distance if regression else 1 * (distance > 0))
 
 
-def clouds(rows: int, features: int, classes: int, test_rows: int) -> Split:
-    """Return Gaussian classes that overlap a little."""
+def clouds(rows: int, features: int, classes: int, test_rows: int = 0) -> Split:
+    """Return Gaussian classes of equal size that overlap a little."""
     rng = np.random.default_rng(0)
-    y = rng.integers(classes, size=rows + test_rows)
+    y = np.arange(rows + test_rows) % classes
     X = rng.normal(0, 0.5, (classes, features))[y] + rng.standard_normal((len(y), features))
-    return Split(X[:rows], y[:rows], X[rows:], y[rows:])
+    return Split(X, y).tested_after(rows) if test_rows else Split(X, y)
+
+
+def embeddings(rows: int, features: int, classes: int) -> Split:
+    """Return such classes as float32 rows of length 1."""
+    X, y, *_ = clouds(rows, features, classes)
+    return Split(normalize(X).astype(np.float32), y)
 
 
 def chessboard(rows: int) -> Split:

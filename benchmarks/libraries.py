@@ -5,7 +5,6 @@ is not timed and puts the result in common terms. Peers keep their default stopp
 """
 
 import itertools
-import os
 import pickle
 import subprocess
 import sys
@@ -38,17 +37,22 @@ def ours(work: Workload, split: Split) -> Job:
 
 
 def our_functions(work: Workload, split: Split) -> Job:
+    train = jaxsvm.grid_search if work.grid else jaxsvm.fit  # this imports it
+
     def fit() -> Callable[[], Fitted]:
-        model = jaxsvm.fit(split.X, split.y, **work.keywords)
-        return lambda: _describe_ours(model, work.keywords)
+        model = train(split.X, split.y, **work.keywords)
+        return lambda: describe_ours(model, work.keywords)
 
     def search() -> Callable[[], Fitted]:
-        found = jaxsvm.grid_search(split.X, split.y, work.grid, cv=folds, **work.keywords)
-        fitted = _describe_ours(found.best_model, work.keywords | found.best_params)
-        fitted.figures["unproven"] = int(np.sum(~found.results["converged"]))
-        return lambda: fitted
+        found = train(split.X, split.y, work.grid, cv=folds, **work.keywords)
+        return lambda: describe(found)
 
-    folds = _folds(work, split)
+    def describe(found: "jaxsvm.Search") -> Fitted:
+        fitted = describe_ours(found.best_model, work.keywords | found.best_params)
+        fitted.figures["unproven"] = int(np.sum(~found.results["converged"]))
+        return fitted
+
+    folds = folds_of(work, split)
     return search if work.grid else fit
 
 
@@ -59,22 +63,21 @@ def our_estimators(work: Workload, split: Split) -> Job:
     def fit() -> Callable[[], Fitted]:
         model = LinearSVC(C=work.keywords.get("C", 1.0), loss=work.keywords["loss"])
         model.fit(split.X, split.y)
-        return lambda: _describe_ours(model.model_, work.keywords)
+        return lambda: describe_ours(model.model_, work.keywords)
 
     def search() -> Callable[[], Fitted]:
         found = SVCCV(work.grid, cv=folds, **work.keywords).fit(split.X, split.y)
         problem = work.keywords | found.best_params_
-        return lambda: _describe_ours(found.best_estimator_.model_, problem)
+        return lambda: describe_ours(found.best_estimator_.model_, problem)
 
-    folds = _folds(work, split)
+    folds = folds_of(work, split)
     return search if work.grid else fit
 
 
 def our_command(work: Workload, split: Split) -> Job:
-    """`jaxsvm search`, from file to file. Its first run finds an empty compile cache."""
+    """`jaxsvm search`, from file to file."""
     train = _written(split)
-    model, results, cache = (train.with_name(name) for name in ("model", "results", "cache"))
-    environment = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    model, results = train.with_name("model"), train.with_name("results")
     options = ["--model", model, *(["--cv", work.folds, "--results", results] if work.grid else [])]
     shared = {"kernel": "linear", "C": 1.0} | work.keywords  # the defaults of `fit`
     values = {key: [value] for key, value in shared.items()}
@@ -83,7 +86,7 @@ def our_command(work: Workload, split: Split) -> Job:
         options.append(f"{flag}={','.join(map(str, many))}")
 
     def search() -> Callable[[], Fitted]:
-        _python("jaxsvm", "search", train, *options, **environment)
+        run_module("jaxsvm", "search", train, *options)
         return describe
 
     def describe() -> Fitted:
@@ -91,7 +94,7 @@ def our_command(work: Workload, split: Split) -> Job:
         if work.grid:
             table = pd.read_csv(results)
             best = table.loc[table["score"].idxmax(), list(work.grid)].to_dict()
-        return _describe_ours(jaxsvm.load(model), work.keywords | best)
+        return describe_ours(jaxsvm.load(model), work.keywords | best)
 
     return search
 
@@ -123,7 +126,7 @@ def liblinear_search(work: Workload, split: Split) -> Job:
     def search() -> Callable[[], Fitted]:
         C, *_ = train(split.y, split.X, f"-C -s 2 -B 1 -v {work.folds} -c {work.grid['C'][0]} -q")
         model = Liblinear(2, C).fit(split.X, split.y)
-        return lambda: _describe(model, _linear_problem(work) | {"C": C}, split)
+        return lambda: describe_peer(model, _linear_problem(work) | {"C": C}, split)
 
     return search
 
@@ -156,18 +159,26 @@ def intelex(work: Workload, split: Split) -> Job:
 
 
 def torchkm(work: Workload, split: Split) -> Job:
+    """TorchKM's own search over C, once for each gamma."""
+    import torch
     from torchkm.estimators import TorchKMSVC
 
+    if torch.cuda.is_available():
+        torch.zeros(1, device="cuda")  # the start of CUDA is not part of the time
     fold_of = np.zeros(len(split.y), int)
-    for number, (_, held_out) in enumerate(_folds(work, split), start=1):
+    for number, (_, held_out) in enumerate(folds_of(work, split), start=1):
         fold_of[held_out] = number
-    sigma = work.keywords["gamma"] / 2  # its kernel is exp(−2 sigma ‖x − z‖²)
+    path = {"Cs": work.grid["C"], "cv": work.folds, "foldid": fold_of}
 
     def search() -> Callable[[], Fitted]:
-        model = TorchKMSVC(Cs=work.grid["C"], cv=work.folds, foldid=fold_of, rbf_sigma=sigma)
-        model.fit(split.X, split.y)
-        problem = work.keywords | {"C": work.grid["C"][model.best_ind_]}
-        return lambda: Fitted(model.predict, problem, model.alpha_, model.intercept_, slice(None))
+        models = {  # its kernel is exp(−2 sigma ‖x − z‖²)
+            gamma: TorchKMSVC(rbf_sigma=gamma / 2, **path).fit(split.X, split.y)
+            for gamma in work.grid.get("gamma") or [work.keywords["gamma"]]
+        }
+        gamma, model = min(models.items(), key=lambda item: item[1].cv_mis_.min())
+        problem = work.keywords | {"C": work.grid["C"][model.best_ind_], "gamma": gamma}
+        terms = model.alpha_, model.intercept_, slice(None)
+        return lambda: Fitted(model.predict, problem, *terms, feasible=False)
 
     return search
 
@@ -184,6 +195,20 @@ LIBRARIES: dict[str, Callable[[Workload, Split], Job]] = {
     "intelex": intelex,
     "TorchKM": torchkm,
 }
+PACKAGES = {
+    "jaxsvm": "jax",
+    "NumPy": "numpy",
+    "LinearSVC": "scikit-learn",
+    "LinearSVR": "scikit-learn",
+    "LIBLINEAR": "liblinear-official",
+    "LIBLINEAR-C": "liblinear-official",
+    "SnapML": "snapml",
+    "ReHLine": "rehline",
+    "SVC": "scikit-learn",
+    "intelex": "scikit-learn-intelex",
+    "TorchKM": "torchkm",
+}
+"""The distribution that each library needs, and whose version goes on record."""
 
 
 class Liblinear(ClassifierMixin, BaseEstimator):
@@ -208,7 +233,7 @@ class Liblinear(ClassifierMixin, BaseEstimator):
         return 1 * (scores[:, 0] > 0) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def _folds(work: Workload, split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
+def folds_of(work: Workload, split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
     splitter = KFold if work.regression else StratifiedKFold
     return list(splitter(work.folds, shuffle=True, random_state=0).split(split.X, split.y))
 
@@ -233,12 +258,12 @@ def _estimator(
     """Return a fit, or a `GridSearchCV` on all cores, of a scikit-learn estimator."""
     numbers = {key: problem[key] for key in ("C", "gamma", "epsilon") if key in problem}
     model.set_params(**translate(numbers))
-    points, folds = list(ParameterGrid(work.grid)), _folds(work, split)
+    points, folds = list(ParameterGrid(work.grid)), folds_of(work, split)
     train = _trainer(work, split)
 
     def fit() -> Callable[[], Fitted]:
         fitted = train(clone(model))
-        return lambda: _describe(fitted(), problem, split)
+        return lambda: describe_peer(fitted(), problem, split)
 
     def search() -> Callable[[], Fitted]:
         grid = [{key: [value] for key, value in translate(point).items()} for point in points]
@@ -247,7 +272,7 @@ def _estimator(
         return lambda: describe(found())
 
     def describe(found: GridSearchCV) -> Fitted:
-        fitted = _describe(found.best_estimator_, problem | points[found.best_index_], split)
+        fitted = describe_peer(found.best_estimator_, problem | points[found.best_index_], split)
         if work.sampled:  # as if the folds were shared perfectly among the cores
             fold = np.sum(found.cv_results_["mean_fit_time"] + found.cv_results_["mean_score_time"])
             fitted.figures["warm"] = fold * work.folds / CORES + found.refit_time_
@@ -270,7 +295,7 @@ def _trainer(work: Workload, split: Split) -> Callable[[Any], Callable[[], Any]]
 
     def in_script(model: Any) -> Callable[[], Any]:
         blank.write_bytes(pickle.dumps(model))
-        _python("benchmarks.script", blank, train, form, output)
+        run_module("benchmarks.script", blank, train, form, output)
         return lambda: pickle.loads(output.read_bytes())
 
     return in_script
@@ -283,19 +308,19 @@ def _written(split: Split) -> Path:
     return path
 
 
-def _python(module: str, *arguments: Any, **environment: str) -> None:
+def run_module(module: str, *arguments: Any) -> None:
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    subprocess.run(command, env=os.environ | environment, check=True)
+    subprocess.run(command, check=True)
 
 
-def _describe_ours(model: "jaxsvm.Model", problem: dict[str, Any]) -> Fitted:
+def describe_ours(model: "jaxsvm.Model", problem: dict[str, Any]) -> Fitted:
     if model.kernel is not None:
         return Fitted(model.predict, problem, model.dual_coef, model.bias, model.support)
     bound = model.objective * (1 - model.gap)
     return Fitted(model.predict, problem, model.weights, model.bias, figures={"bound": bound})
 
 
-def _describe(model: Any, problem: dict[str, Any], split: Split) -> Fitted:
+def describe_peer(model: Any, problem: dict[str, Any], split: Split) -> Fitted:
     if "kernel" not in problem:
         return Fitted(model.predict, problem, model.coef_.T, model.intercept_)
     packed = scipy.sparse.csr_matrix(model.dual_coef_).toarray()  # it is sparse where X is

@@ -1,8 +1,10 @@
-"""One measurement, in a process of its own so that it starts cold and can be cut short."""
+"""One measurement, in new processes so that it starts afresh and can be cut short."""
 
 import contextlib
 import json
 import os
+import platform
+import re
 import signal
 import statistics
 import subprocess
@@ -11,15 +13,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import jax
 import numpy as np
 import psutil
 from sklearn.model_selection import ParameterGrid
 
-from benchmarks import libraries, objectives, sgd
+from benchmarks import jobs, libraries, objectives
 from benchmarks.cases import CASES
 from benchmarks.data import Split
 from benchmarks.workloads import WORKLOADS, Workload
@@ -28,32 +31,57 @@ Record = dict[str, Any]
 SHORT = 2.0
 """A call under so many seconds is repeated three times, and the median counts."""
 LONG = 8.0
-"""A peer compiles nothing, so a first call over so many seconds stands for the second too.
-So does one of jaxsvm that is eight times as long, which counts its compiling against it."""
+"""A peer's first call of over so many seconds stands for the warm one too.
+So does one of jaxsvm that is twice as long, which counts the loading of its programs against it."""
 
 
 def measure(request: Record) -> Record:
     """Return the record for a request: row, library, rows, limit, and a reference's problem."""
-    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONWARNINGS": "ignore"}
     with tempfile.TemporaryDirectory() as folder:
-        notes, memory = Path(folder, "notes"), []
-        notes.touch()
-        environment["TMPDIR"] = folder  # so that a run that is cut short leaves no files
-        command = [sys.executable, "-m", __name__, json.dumps(request), str(notes)]
-        process = psutil.Popen(
-            command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
-        )
-        try:
-            while process.poll() is None:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    memory.append((time.time(), _resident(process)))
-                time.sleep(0.1)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with any workers that it left behind
-        record = dict(request)
-        for line in notes.read_text().splitlines():
-            record |= json.loads(line)
+        if request["library"] != "jaxsvm" or _workload(request).whole_process:
+            return _in_new_process(request, folder)
+        cold = _in_new_process(request, folder, fills=True)
+        if cold["failed"] or "first" not in cold:
+            return cold | {"first": None}
+        record = _in_new_process(request, folder) | {"cold": cold["first"]}
+    if "prediction" in record and "prediction" in cold:
+        record["prediction"]["cold"] = cold["prediction"].get("first")
+    return record
+
+
+def _workload(request: Record) -> Workload:
+    work = (WORKLOADS | CASES)[request["row"]]
+    return replace(work, parts=min(work.parts, request["rows"] or work.parts))
+
+
+def _in_new_process(request: Record, folder: str, fills: bool = False) -> Record:
+    """Run a request with its temporary files and its store of programs in a folder."""
+    environment = os.environ | {
+        "TMPDIR": folder,  # so that a run that is cut short leaves no files
+        "XDG_CACHE_HOME": folder,
+        "JAX_ENABLE_COMPILATION_CACHE": "true",
+        "PYTHONWARNINGS": "ignore",
+    }
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)  # it would turn on JAX's own cache too
+    if not _workload(request).gpu:
+        environment["JAX_PLATFORMS"] = "cpu"
+    notes, memory = Path(folder, "notes"), []
+    notes.write_text("")
+    command = [sys.executable, "-m", __name__, json.dumps([request, fills]), str(notes)]
+    process = psutil.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
+    )
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                memory.append((time.time(), _resident(process)))
+            time.sleep(0.1)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with any workers that it left behind
+    record = dict(request)
+    for line in notes.read_text().splitlines():
+        record |= json.loads(line)
     if "held" in record:
         start, end = record.pop("start"), record.pop("end", np.inf)
         sizes = [size for moment, size in memory if start < moment < end]
@@ -81,61 +109,102 @@ def _warm(call: Callable[[], Any]) -> float:
     return statistics.median([first, *(_clock(call, 0)[0] for _ in range(repeats))])
 
 
-def _notes(request: Record) -> Iterator[Record]:
-    """Yield figures as soon as they are known, since the limit may strike at any call."""
-    work, library, limit = (WORKLOADS | CASES)[request["row"]], request["library"], request["limit"]
+def _notes(request: Record, fills: bool) -> Iterator[Record]:
+    """Yield figures as soon as they are known, since the limit may strike at any call.
+
+    A process that `fills` the store of programs makes each call once, and judges nothing.
+    """
+    work, library, limit = _workload(request), request["library"], request["limit"]
     split, peer = work.load().first(request["rows"]), library != "jaxsvm"
-    copies, one_class = 1, peer and work.sampled_class is not None
-    if peer and work.steps:
-        copies = len(ParameterGrid(work.grid))
-    elif peer and work.sampled_class is not None:
-        copies, split = len(np.unique(split.y)), split.against_the_rest(work.sampled_class)
     if library == "reference":
         yield {"bound": _clock(lambda: objectives.reference(request["problem"], split), limit)[1]}
         return
-
-    prepare = (sgd if work.steps else libraries).LIBRARIES[library]
-    job, sampled = prepare(work, split), peer and (work.sampled or copies > 1)
-    # A fold that is cut short may have kept just one core busy.
-    least = limit * copies * (work.folds / libraries.CORES if peer and work.sampled else 1)
+    work, split, copies = _peer_share(work, split) if peer else (work, split, 1)
+    yield _machine(library, work)
+    job, one_fold = _job(library, work, split), peer and work.sampled
     yield {
-        "sampled": sampled,
-        "over": least,
+        "sampled": one_fold or copies > 1,
+        # A fold that is cut short may have kept just one core busy.
+        "over": limit * copies * (work.folds / libraries.CORES if one_fold else 1),
         "held": _resident(psutil.Process()),
         "start": time.time(),
     }
-    cold, describe = _clock(job, limit)
-    warm = cold if sampled or cold > (LONG if peer else 8 * LONG) else _warm(job)
+    first, describe = _clock(job, limit)
+    once = fills or one_fold or (peer and work.steps) or first > (LONG if peer else 2 * LONG)
+    if work.whole_process and not peer:  # that process found the store empty
+        yield {"cold": first}
+        once = False
+    warm = first if once else _warm(job)
     yield {"end": time.time(), "held_after": _resident(psutil.Process())}
-    fitted = describe()
+    start_up, fitted = 0 if work.whole_process else first - warm, describe()
     warm = copies * fitted.figures.pop("warm", warm)
-    yield fitted.figures | {"cold": warm if sampled else cold, "warm": warm, "over": None}
-    yield objectives.evaluate(fitted, split)
-    if not peer:
-        yield _own_figures(work, split, warm)
-    if work.predicts or (split.X_test is not None and not one_class):
+    yield fitted.figures | {"first": start_up + warm, "warm": warm, "over": None}
+    if not fills:
+        yield objectives.evaluate(fitted, split)
+        yield {} if peer else _own_figures(work, split, warm)
+    tested = split.X_test is not None and not (fills or (peer and work.sampled_class is not None))
+    if fitted.predict and (work.predicts or tested):
         rows = split.X[:1] if split.X_test is None else split.X_test
         yield {"prediction": {"over": limit}}
-        cold, predicted = _clock(lambda: fitted.predict(rows), limit)
-        if split.X_test is not None:
+        first, predicted = _clock(lambda: fitted.predict(rows), limit)
+        if tested:
             yield {"score": np.mean(predicted == split.y_test)}
-        again = work.predicts and not (peer and cold > LONG)
-        yield {
-            "prediction": {
-                "cold": cold,
-                "warm": _warm(lambda: fitted.predict(rows)) if again else cold,
-            }
-        }
+        again = work.predicts and not fills and not (peer and first > LONG)
+        warm = _warm(lambda: fitted.predict(rows)) if again else first
+        yield {"prediction": {"first": first, "warm": warm}}
+
+
+def _peer_share(work: Workload, split: Split) -> tuple[Workload, Split, float]:
+    """Return the share of a job that a peer does, and how many such shares make the whole."""
+    if work.steps:
+        return work, split, len(ParameterGrid(work.grid))
+    if work.sampled_class is not None:
+        return work, split.against_the_rest(work.sampled_class), len(np.unique(split.y))
+    parts = min(work.peer_parts or work.parts, work.parts)
+    return replace(work, parts=parts), split, work.parts / parts
+
+
+def _job(library: str, work: Workload, split: Split) -> libraries.Job:
+    if work.steps:
+        from benchmarks import sgd  # no other row should find Optax imported
+
+        return sgd.LIBRARIES[library](work, split)
+    if work.through in jobs.JOBS:
+        return jobs.JOBS[work.through](library, work, split)
+    return libraries.LIBRARIES[library](work, split)
+
+
+def _machine(library: str, work: Workload) -> Record:
+    """Return the hardware and the versions. This starts a GPU, which is no part of any time."""
+    processor, package = platform.processor(), libraries.PACKAGES[library]
+    if sys.platform == "linux":
+        named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        processor = named[1] if named else platform.machine()
+    versions = {"Python": platform.python_version(), package: version(package)}
+    machine = {"processor": processor, "cores": libraries.CORES, "versions": versions}
+    if library == "jaxsvm":
+        git = subprocess.run(["git", "describe", "--always"], capture_output=True, text=True)
+        versions["jaxsvm"], machine["commit"] = version("jaxsvm"), git.stdout.strip()
+        if work.gpu:
+            import jax
+
+            machine["device"] = jax.device_put(0).block_until_ready().device.device_kind
+    return machine
 
 
 def _own_figures(work: Workload, split: Split, warm: float) -> Record:
-    """Return what only jaxsvm is asked: its device, its growth with the rows, its training rate."""
-    figures: Record = {"device": jax.devices()[0].device_kind, "cores": libraries.CORES}
+    """Return what only jaxsvm is asked: its growth with the rows or shapes, its training rate."""
+    figures: Record = {}
     if work.grows:
         tenth = libraries.ours(work, split.first(len(split.y) // 10))
         tenth()
         figures["growth"] = warm / _warm(tenth)
+    if work.whole_process and work.parts > 1:
+        with mock.patch.dict(os.environ, XDG_CACHE_HOME=tempfile.mkdtemp()):
+            figures["one_shape"], _ = _clock(_job("jaxsvm", replace(work, parts=1), split), 0)
     if work.steps:  # the difference from a short run leaves out checking, copying and scoring
+        from benchmarks import sgd
+
         short = sgd.ours(replace(work, steps=work.steps // 10), split)
         short()
         step = (warm - _warm(short)) / (work.steps - work.steps // 10)
@@ -145,5 +214,5 @@ def _own_figures(work: Workload, split: Split, warm: float) -> Record:
 
 if __name__ == "__main__":
     with open(sys.argv[2], "a", buffering=1) as file:
-        for note in _notes(json.loads(sys.argv[1])):
+        for note in _notes(*json.loads(sys.argv[1])):
             print(json.dumps(note, default=float), file=file)

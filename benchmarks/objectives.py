@@ -21,7 +21,7 @@ class Fitted:
     """A model in common terms.
 
     Attributes:
-        predict: Rows to class numbers or targets.
+        predict: Rows to class numbers or targets. None where the job leaves no model.
         problem: The keywords of `jaxsvm.fit` for the problem that the library set out to solve.
             `fit_intercept=False` means that the intercept is the weight of a column of ones, and
             so is penalised. None where the job does not aim at an optimum.
@@ -29,14 +29,16 @@ class Fitted:
         bias: Shape (outputs,).
         support: The rows of the support vectors of a kernel model.
         figures: What else goes on record.
+        feasible: Whether a kernel model's αᵢ meet the dual's constraints, and so give a bound.
     """
 
-    predict: Callable[[Any], np.ndarray]
+    predict: Callable[[Any], np.ndarray] | None = None
     problem: dict[str, Any] | None = None
     coefficients: Any = None
     bias: Any = None
     support: Any = None
     figures: dict[str, Any] = field(default_factory=dict)
+    feasible: bool = True
 
 
 def evaluate(fitted: Fitted, split: Split) -> dict[str, Any]:
@@ -59,13 +61,13 @@ def evaluate(fitted: Fitted, split: Split) -> dict[str, Any]:
         gain = np.abs(coefficients).sum()
         if "epsilon" in problem:
             gain = split.y[fitted.support] @ coefficients[:, 0] - problem["epsilon"] * gain
-        dual = {"bound": gain - squares / 2}
+        dual = {"bound": gain - squares / 2} if fitted.feasible else {}
     primal = squares / 2 + problem["C"] * _loss(scores + bias, split.y, problem)
     return {"problem": problem, "objective": primal} | dual
 
 
 def reference(problem: dict[str, Any], split: Split) -> float:
-    """Return a lower bound on a linear problem's optimum: jaxsvm's dual at a tight tolerance."""
+    """Return a lower bound on a problem's optimum: jaxsvm's dual at a tight tolerance."""
     X, ones = split.X, np.ones((len(split.y), 1), split.X.dtype)
     if not problem.get("fit_intercept", True):
         X = scipy.sparse.hstack([X, ones], "csr") if scipy.sparse.issparse(X) else np.c_[X, ones]

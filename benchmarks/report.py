@@ -1,42 +1,24 @@
 """From records to the Markdown tables and the headline plot."""
 
+import json
 import math
+import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import Workload
 
 Record = dict[str, Any]
 ACCURATE = 1e-3
-NOTICEABLE = 0.1
-"""Only a case that takes its peer so many seconds counts in the mean of a ranking."""
-COLUMNS = [
-    "row",
-    "library",
-    "warm",
-    "cold",
-    "over optimum",
-    "test",
-    "memory",
-    "warm ratio",
-    "cold ratio",
-]
-LEGEND = """\
-- **Warm** is a later call, **cold** the first in a new process; where they are equal, one long
-  run stands for both. `>` marks a run that reached its time limit.
-  `≈` marks an extrapolation: from one model of 24 (G1), from one fold with perfect use
-  of all cores (K1, L5), and for one-vs-rest also from one class of ten.
-- **Over optimum** is the share by which the returned model's float64 objective exceeds a lower
-  bound on the optimum of the library's own problem. For a search, that model is the refitted best.
-  The bound is the best dual value on record: any library's for a kernel, jaxsvm's own for its
-  linear models, and that of a jaxsvm solve to 1e-5 for the linear peers, which penalise the
-  intercept.
-- **Ratios** are a peer's time over jaxsvm's. The bold one counts: the fastest peer within 1e-3 of
-  its optimum, or else the most accurate. A peer that was cut short is taken to be accurate.
-- **Memory** is the peak resident size of the process and its workers, over what the caller held."""
+NOTICEABLE = 0.5
+"""Only a case that takes its peer so many seconds counts in the mean of the first calls."""
+TIMES, RATIOS = ("first", "warm", "cold"), ("first", "warm")
+WORDS = {"row", "job", "case", "library", "peer"}
+"""The columns that hold no figures."""
+RATIO_COLUMNS = [f"{kind} ratio" for kind in RATIOS]
 
 
 @dataclass(frozen=True)
@@ -59,13 +41,18 @@ class Row:
             known, key=lambda peer: peer["excess"], default=min(ran, key=_seconds, default=None)
         )
 
-    def ratio(self, peer: Record | None, kind: str = "warm") -> float | None:
+    def ratio(self, peer: Record | None, kind: str = "first") -> float | None:
         if not (peer and self.ours and _seconds(self.ours, kind) and _seconds(peer, kind)):
             return None
         return _seconds(peer, kind) / _seconds(self.ours, kind)
 
 
-def rows(records: list[Record], workloads: Mapping[str, Workload] = WORKLOADS) -> Iterator[Row]:
+def read(path: Path) -> list[Record]:
+    """Return the records in a file."""
+    return json.loads(path.read_text()) if path.exists() else []
+
+
+def rows(records: list[Record], workloads: Mapping[str, Workload]) -> Iterator[Row]:
     """Yield each workload that has records, and after them the predictions."""
     predictions = []
     for name, work in workloads.items():
@@ -75,7 +62,10 @@ def rows(records: list[Record], workloads: Mapping[str, Workload] = WORKLOADS) -
             continue
         cut = next((f" (first {r['rows']:,} rows only)" for r in own if r["rows"]), "")
         yield Row(
-            name, work.title + cut, runs.get("jaxsvm"), [runs[p] for p in work.peers if p in runs]
+            name,
+            work.title + cut,
+            runs.get("jaxsvm"),
+            [runs[p] for p in work.all_peers if p in runs],
         )
         timed = {k: {"library": k} | r["prediction"] for k, r in runs.items() if "prediction" in r}
         timed.pop("LIBLINEAR", None)  # its wrapper predicts with NumPy
@@ -87,60 +77,65 @@ def rows(records: list[Record], workloads: Mapping[str, Workload] = WORKLOADS) -
     yield from predictions
 
 
-def table(records: list[Record]) -> str:
-    """Return the table, the figures that fit in no column, and the legend."""
-    lines, remarks = [COLUMNS, ["---"] * 2 + ["---:"] * (len(COLUMNS) - 2)], []
-    for row in rows(records):
+def table(records: list[Record], workloads: Mapping[str, Workload]) -> str:
+    """Return the table of every library's figures, and those that fit in no column."""
+    header = ["row", "library", *TIMES, "over optimum", "score", "memory", *RATIO_COLUMNS]
+    lines, remarks = [], []
+    for row in rows(records, workloads):
         for number, record in enumerate(filter(None, [row.ours, *row.peers])):
             lines.append(["" if number else f"**{row.name}** {row.title}", *_cells(row, record)])
         remarks += [f"- **{row.name}**: {remark}." for remark in _remarks(row.ours or {})]
-    devices = {f"{r['device']}, {r['cores']} cores" for r in records if "device" in r}
-    remarks += [f"- Measured on: {device}." for device in sorted(devices)]
-    return "\n".join([*_markdown(lines), "", *remarks, LEGEND])
+    notes = "\n".join([*remarks, *_footnotes(records, workloads)])
+    return _paragraphs(_markdown(header, lines), notes)
 
 
-def ranking(rows: Iterable[Row]) -> str:
-    """Return one line for each row, the worst warm ratio first, and the geometric mean."""
-    header = ["case", "warm", "cold", "peer", "its time", "warm ratio", "cold ratio"]
-    lines, counted = [header, ["---", "---:", "---:", "---", "---:", "---:", "---:"]], []
-    for row in sorted(rows, key=lambda row: row.ratio(row.rival) or 0):
-        ours, peer, ratios = row.ours or {}, row.rival or {}, []
-        for kind in ("warm", "cold"):
-            ratio, mark = row.ratio(peer, kind), "<" if ours.get("over") else _mark(peer)
-            ratios.append(f"{mark}{_short(ratio)}×" if ratio else "")
-        if (ratio := row.ratio(peer)) and _seconds(peer) > NOTICEABLE:
-            counted.append(ratio)
-        name = f"**{row.name}** {row.title.removeprefix(f'{row.name}, ')}"
-        times = [_time(ours, "warm") + _doubt(ours), _time(ours, "cold")] if ours else ["", ""]
-        rival = [peer["library"] + _doubt(peer), _time(peer, "warm")] if peer else ["", ""]
-        lines.append([name, *times, *rival, *ratios])
-    notes = ["Every model is within 1e-3 of its optimum, unless a bracket says otherwise."]
-    if counted:
-        notes.append(
-            f"Over the {len(counted)} cases that take the peer more than {NOTICEABLE} s, the "
-            f"geometric mean of the warm ratios is {_short(statistics.geometric_mean(counted))}×, "
-            f"and jaxsvm is the slower in {sum(ratio < 1 for ratio in counted)}."
-        )
-    return "\n".join([*_markdown(lines), "", *notes])
+def headline(records: list[Record], workloads: Mapping[str, Workload]) -> str:
+    """Return one line for each row, the best ratio first."""
+    ranked = sorted(rows(records, workloads), key=lambda row: -(row.ratio(row.rival) or 0))
+    lines = [[row.title, *_beside_rival(row)] for row in ranked if row.name in workloads]
+    header = ["job", *TIMES, "peer", "its first", *RATIO_COLUMNS]
+    return _paragraphs(_markdown(header, lines), "\n".join(_footnotes(records, workloads)))
 
 
-def plot(records: list[Record], path: Path) -> None:
-    """Draw each row's warm ratio as a bar from 1, and its cold ratio as a dot."""
+def ranking(records: list[Record], workloads: Mapping[str, Workload]) -> str:
+    """Return one line for each case, the worst ratio first, and the geometric means."""
+    ranked = sorted(rows(records, workloads), key=lambda row: row.ratio(row.rival) or 0)
+    lines = [
+        [f"**{row.name}** {row.title.removeprefix(f'{row.name}, ')}", *_beside_rival(row)]
+        for row in ranked
+    ]
+    header = ["case", *TIMES, "peer", "its first", *RATIO_COLUMNS]
+    slow = [row for row in ranked if _seconds(row.rival or {}) > NOTICEABLE]
+    notes = [
+        *_mean(ranked, "warm", "measured"),
+        *_mean(slow, "first", f"that take the peer more than {NOTICEABLE} s"),
+        *_footnotes(records, workloads),
+    ]
+    return _paragraphs(_markdown(header, lines), "\n".join(notes))
+
+
+def summary(record: Record) -> str:
+    """Return a record's times as one line."""
+    times = [f"{kind} {_time(record, kind)}" for kind in TIMES if _seconds(record, kind)]
+    return ", ".join(times + ["failed"] * record["failed"])
+
+
+def plot(records: list[Record], workloads: Mapping[str, Workload], path: Path) -> None:
+    """Draw each row's ratio of first calls as a bar from 1, and its warm ratio as a dot."""
     from matplotlib.figure import Figure
 
-    shown = [(row, row.rival, ratio) for row in rows(records) if (ratio := row.ratio(row.rival))]
-    figure = Figure(figsize=(8, 1 + 0.28 * len(shown)), layout="constrained")
+    shown = [row for row in rows(records, workloads) if row.ratio(row.rival)]
+    figure = Figure(figsize=(9, 1 + 0.24 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    for place, (row, rival, warm) in enumerate(shown):
-        assert rival is not None
-        cold = row.ratio(rival, "cold") or warm
-        axes.barh(place, warm - 1, 0.65, 1, color="#4c8fc0" if warm >= 1 else "#d9864a")
-        dots = axes.plot(cold, place, "o", color="black", markersize=3.5)
-        label = f"  {_mark(rival)}{_short(warm)}× {rival['library']}"
-        axes.text(max(warm, cold, 1), place, label, va="center", fontsize=8)
-    titles = [row.title.replace(" (peers: Crammer–Singer)", "") for row, _, _ in shown]
+    for place, row in enumerate(shown):
+        first, warm = (row.ratio(row.rival, kind) for kind in RATIOS)
+        axes.barh(place, first - 1, 0.65, 1, color="#4c8fc0" if first >= 1 else "#d9864a")
+        dots = axes.plot(warm, place, "o", color="black", markersize=3.5)
+        label = f"  {_ratio(row, row.rival, 'first')} {row.rival['library']}"
+        axes.text(max(first, warm, 1), place, label, va="center", fontsize=8)
+    titles = [re.sub(r" \(peers: .*?\)|`", "", row.title) for row in shown]
     axes.set_yticks(range(len(shown)), titles, fontsize=8)
-    axes.set(xscale="log", xlabel="times faster than the peer, warm")
+    axes.set(xscale="log", xlabel="times faster than the peer, first call")
     axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 5)
     axes.tick_params(which="minor", labelbottom=False)
     axes.xaxis.set_major_formatter("{x:g}×")
@@ -148,7 +143,7 @@ def plot(records: list[Record], path: Path) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     if shown:
-        figure.legend(dots, ["cold: compile included"], loc="lower left", frameon=False, fontsize=8)
+        figure.legend(dots, ["warm"], loc="lower left", frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)
 
 
@@ -164,9 +159,10 @@ def _excess(record: Record, among: list[Record]) -> Record:
     return {"excess": record["objective"] / least - 1} if least and "objective" in record else {}
 
 
-def _seconds(record: Record, kind: str = "warm") -> float:
-    """Return a time, or the limit that it exceeded, or 0 if the run failed before either."""
-    return record.get(kind) or (0 if record.get("failed") else record.get("over", 0))
+def _seconds(record: Record, kind: str = "first") -> float:
+    """Return a time, or the limit that it exceeded, or 0 if there is neither."""
+    unknown = record.get("failed") or kind == "cold"
+    return record.get(kind) or (0 if unknown else record.get("over") or 0)
 
 
 def _mark(record: Record) -> str:
@@ -178,14 +174,27 @@ def _short(value: float) -> str:
     return f"{value:,.{max(0, 1 - math.floor(math.log10(value)))}f}"
 
 
-def _markdown(lines: list[list[str]]) -> list[str]:
-    return [f"| {' | '.join(cells)} |" for cells in lines]
+def _markdown(header: list[str], lines: list[list[str]]) -> str:
+    rules = ["---" if name in WORDS else "---:" for name in header]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rules, *lines] if lines)
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _time(record: Record, kind: str) -> str:
     seconds = _seconds(record, kind)
+    if not seconds:
+        return "failed" if record.get("failed") and kind == "first" else ""
     size, unit = (seconds, "s") if seconds >= 0.1 else (1000 * seconds, "ms")
-    return f"{_mark(record)}{_short(size)} {unit}" if seconds else "failed"
+    return f"{_mark(record) * (kind != 'cold')}{_short(size)} {unit}"
+
+
+def _ratio(row: Row, peer: Record | None, kind: str) -> str:
+    if not (ratio := row.ratio(peer, kind)):
+        return ""
+    return f"{'<' if row.ours.get('over') else _mark(peer)}{_short(ratio)}×"
 
 
 def _doubt(record: Record) -> str:
@@ -194,25 +203,52 @@ def _doubt(record: Record) -> str:
         return f" ({record['excess']:.1e} over)"
     if record.get("unproven"):
         return f" ({record['unproven']} unproven)"
-    unknown = "row" in record and "excess" not in record  # a prediction has no row, and no optimum
-    return " (unchecked)" if unknown and not record["failed"] else ""
+    return " (unchecked)" if "problem" in record and "excess" not in record else ""
+
+
+def _beside_rival(row: Row) -> list[str]:
+    ours, peer = row.ours or {}, row.rival or {}
+    first, *others = (_time(ours, kind) for kind in TIMES)
+    rival = [peer.get("library", "") + _doubt(peer), _time(peer, "first")]
+    return [first + _doubt(ours), *others, *rival, *(_ratio(row, peer, kind) for kind in RATIOS)]
 
 
 def _cells(row: Row, record: Record) -> list[str]:
-    times, ratios = [], []
-    for kind in ("warm", "cold"):
-        ratio = record is not row.ours and row.ratio(record, kind)
-        times.append(_time(record, kind))
-        bold = "**" * (record is row.rival)
-        ratios.append(f"{bold}{_mark(record)}{_short(ratio)}×{bold}" if ratio else "")
+    ratios = ["" if record is row.ours else _ratio(row, record, kind) for kind in RATIOS]
     return [
         record["library"],
-        *times,
+        *(_time(record, kind) for kind in TIMES),
         f"{record['excess']:.1e}" if "excess" in record else "",
         f"{record['score']:.2%}" if "score" in record else "",
         f"{record['memory'] / 1e6:,.0f} MB" if "memory" in record else "",
-        *ratios,
+        *(f"**{ratio}**" if ratio and record is row.rival else ratio for ratio in ratios),
     ]
+
+
+def _mean(rows: Iterable[Row], kind: str, which: str) -> Iterator[str]:
+    if ratios := [ratio for row in rows if (ratio := row.ratio(row.rival, kind))]:
+        yield (
+            f"- **{kind.title()}**: over the {len(ratios)} cases {which}, the geometric mean of "
+            f"the ratios is {_short(statistics.geometric_mean(ratios))}×, and jaxsvm is the "
+            f"slower in {sum(ratio < 1 for ratio in ratios)}."
+        )
+
+
+def _footnotes(records: list[Record], workloads: Mapping[str, Workload]) -> Iterator[str]:
+    """Yield what the figures were measured on, and the rows that have none."""
+    machines: dict[str, set[str]] = {}
+    for record in records:
+        if record["row"] in workloads and "processor" in record:
+            machine = f"{record['cores']} cores of {record['processor']}"
+            versions = (" ".join(pair) for pair in record["versions"].items())
+            machines.setdefault(machine, set()).update(versions)
+    devices = sorted({r["device"] for r in records if r["row"] in workloads and "device" in r})
+    for machine, versions in machines.items():
+        hardware = " and ".join([machine, *devices])
+        yield f"- Measured on {hardware}, with {', '.join(sorted(versions, key=str.lower))}."
+    measured = {record["row"] for record in records}
+    if missing := [name for name in workloads if name not in measured]:
+        yield f"- Not yet measured: {', '.join(missing)}."
 
 
 def _remarks(ours: Record) -> Iterator[str]:
@@ -227,5 +263,10 @@ def _remarks(ours: Record) -> Iterator[str]:
         )
     if "growth" in ours:
         yield f"ten times the rows take {ours['growth']:.1f} times as long"
+    if "one_shape" in ours:
+        yield (
+            f"on an empty store, the script takes {ours['cold'] / ours['one_shape']:.1f} times as "
+            f"long as one with a single shape ({_time(ours, 'one_shape')})"
+        )
     if ours.get("unproven"):
-        yield f"{ours['unproven']} points of the grid did not reach the tolerance"
+        yield f"{ours['unproven']} models or points of the grid did not reach the tolerance"

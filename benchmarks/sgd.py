@@ -19,11 +19,11 @@ BATCH, CLASSES, INIT_SCALE = 200, 10, 0.001
 
 def ours(work: Workload, split: Split) -> Job:
     X, y, X_validation, y_validation = _hold_out(split)
-    validation = X_validation, y_validation
+    validation, grid_search = (X_validation, y_validation), jaxsvm.grid_search  # this imports it
     sgd = jaxsvm.Descent(optax.sgd, steps=work.steps, batch_size=BATCH, init_scale=INIT_SCALE)
 
     def search() -> Callable[[], Fitted]:
-        found = jaxsvm.grid_search(X, y, work.grid, solver=sgd, validation=validation)
+        found = grid_search(X, y, work.grid, solver=sgd, validation=validation)
         train = found.results["train_score"]
         figures = {"train": [train.min(), train.max()], "validation": found.best_score}
         return lambda: Fitted(found.best_model.predict, figures=figures)

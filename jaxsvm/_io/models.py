@@ -202,8 +202,8 @@ def _check(model: Model) -> None:
     }
     if model.calibration is not None:
         expected["calibration"] = model.calibration, (count, 2) if classes else None
-    for name, array in zip(("shift", "factor"), model.scaling or (), strict=False):
-        expected[name] = array, (width,)
+    for name, part in zip(("shift", "factor"), model.scaling or (), strict=False):
+        expected[name] = part, (width,)
     for name, (array, shape) in expected.items():
         if (found := getattr(array, "shape", None)) != shape:
             raise ValueError(f"{name} has shape {found}, where the rest needs {shape}")

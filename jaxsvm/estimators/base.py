@@ -1,5 +1,6 @@
 """What all the estimators do before and after training."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -47,7 +48,11 @@ class Estimator:
             X, y = validate_data(self, X, y, y_numeric=not is_classifier(self), **ARRAYS)
         if is_classifier(self):
             check_classification_targets(y)
-        return X, y, check_weights(1 if sample_weight is None else sample_weight, len(y))
+        weight = np.asarray(1 if sample_weight is None else sample_weight)
+        if weight.dtype.kind in "if" and (weight < 0).any():
+            warnings.warn("rows with a negative sample_weight are left out", stacklevel=3)
+            weight = weight.clip(min=0)
+        return X, y, check_weights(weight, len(y))
 
     def _train(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> Model:
         progress = bool(self.verbose) or None

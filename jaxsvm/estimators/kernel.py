@@ -14,8 +14,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm._api.model import Model
-from jaxsvm._core.multiclass import choose
-from jaxsvm._data.blocks import Matrix
+from jaxsvm._core.multiclass import choose, decide
+from jaxsvm._data.blocks import Matrix, row_blocks
+from jaxsvm._data.validation import check_matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
 
 _KERNELS = {
@@ -98,7 +99,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         """Return what the model predicts from."""
         check_is_fitted(self, "model_")
         if callable(self.kernel):
-            return self.kernel(X, self._training_rows)
+            return check_matrix(self.kernel(X, self._training_rows), "the kernel's matrix")
         return validate_data(self, X, reset=False, **ARRAYS)
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
@@ -130,10 +131,10 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False with decision_function_shape='ovo'")
         X = self._rows(X)
-        decisions = self.model_.decision_function(X)
-        if decisions.ndim == 2 and not self.break_ties:
-            decisions = decisions.round()  # the votes alone
-        return choose(decisions, self.classes_)
+        if self.break_ties and len(self.classes_) > 2:
+            return choose(self.model_.decision_function(X), self.classes_)
+        blocks = row_blocks(np.broadcast_to(0, (X.shape[0], len(self.intercept_))))
+        return np.concatenate([self._vote(X[rows] if len(blocks) > 1 else X) for rows in blocks])
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return scores of shape (rows,), (rows, classes), or with "ovo" (rows, pairs)."""
@@ -147,15 +148,18 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         """Return the probability of each class, shape (rows, classes)."""
         X = self._rows(X)
         if self.model_.calibration is None:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False: fit again"
-            )
+            raise NotFittedError("it was fitted without probability=True: fit it again")
         return self.model_.predict_proba(X)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
         return np.log(self.predict_proba(X))
+
+    def _vote(self, X: Matrix) -> np.ndarray:
+        """Count votes as LIBSVM does: by sign alone, and a score of 0 for the second class."""
+        signs = np.where(self.model_.outputs(X).T >= 0, 1.0, -1.0)
+        return choose(decide(signs, self.model_.multiclass, len(self.classes_)), self.classes_)
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         if (shape := self.decision_function_shape) not in ("ovr", "ovo"):

@@ -175,6 +175,20 @@ def test_ties_are_broken_as_in_scikit_learn():
         ours.set_params(decision_function_shape="ovo").predict(rows)
 
 
+def test_a_score_of_zero_votes_as_in_scikit_learn():
+    for y in ([0, 1], [0, 1, 2]):
+        ours, theirs = (kind(gamma=1e3).fit(np.c_[y], y) for kind in (SVC, svm.SVC))
+        assert not ours.intercept_.any()
+        assert ours.predict([[9]]) == theirs.predict([[9]]) == y[-1]
+
+
+def test_a_negative_weight_leaves_its_row_out():
+    weight = np.r_[-np.ones(10), np.ones(50)]
+    with pytest.warns(UserWarning, match="negative sample_weight"):
+        ours = SVC(gamma=0.3, tol=1e-10).fit(*CANCER, weight)
+    assert_same(ours, twin(ours).fit(*CANCER, weight), ["dual_coef_", "intercept_"], 1e-3)
+
+
 @pytest.mark.parametrize("estimator", [SVC(C=100), LinearSVC()], ids=str)
 def test_max_iter_cuts_a_fit_short_with_a_true_gap(estimator):
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
@@ -193,7 +207,7 @@ def test_probabilities_are_there_only_on_request():
     X, y = CANCER
     svc = SVC().fit(X, y)
     assert not hasattr(svc, "predict_proba")
-    with pytest.raises(NotFittedError, match="probability=False"):
+    with pytest.raises(NotFittedError, match="without probability=True"):
         svc.set_params(probability=True).predict_proba(X)
     chances = svc.fit(X, y).predict_proba(X)
     assert roc_auc_score(y, chances[:, 1]) == roc_auc_score(y, svc.decision_function(X))

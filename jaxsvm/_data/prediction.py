@@ -1,6 +1,5 @@
 """The scores of trained models on rows of the host, one model or many at once."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -98,10 +97,12 @@ class Predictor:
         if self.multiclass != "ovo":
             return decide(self.outputs(X), self.multiclass, self.classes)
         decisions = np.empty((len(self.bias), X.shape[0], self.classes))
-        for rows in self._blocks(X):
+        for rows in score_blocks(X.shape[0], self.bias.size):
             decisions[:, rows] = decide(self.outputs(X[rows]), self.multiclass, self.classes)
         return decisions
 
-    def _blocks(self, X: Matrix) -> Iterator[slice]:
-        size = 2 ** int(np.log2(max(BLOCK_SCORES / self.bias.size, 1)))  # whole tiles
-        return (slice(start, start + size) for start in range(0, X.shape[0], size))
+
+def score_blocks(rows: int, outputs: int) -> list[slice]:
+    """Cut rows into blocks whose raw scores can be held at once."""
+    size = 2 ** int(np.log2(max(BLOCK_SCORES / outputs, 1)))  # whole tiles
+    return [slice(start, start + size) for start in range(0, rows, size)]

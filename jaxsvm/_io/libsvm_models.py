@@ -123,7 +123,7 @@ def read_libsvm(path: FilePath, least_width: int) -> Model:
     """Read a model. A `KeyError` names a line that the header lacks."""
     text = Path(path).read_text("utf-8-sig", "replace")
     if text.rpartition("\n")[2].strip():
-        raise ValueError("its last line has no line break, so it may be cut short")
+        raise ValueError("it may be cut short: if it is whole, end its last line with a line break")
     lines = enumerate(text.split("\n"), 1)
     header = _header(lines)
     svm_type = _choice(header, "svm_type", _LOSSES)

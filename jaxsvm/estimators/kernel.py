@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm._api.model import Model
 from jaxsvm._core.multiclass import choose, decide
-from jaxsvm._data.blocks import Matrix, row_blocks
+from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
 
@@ -133,7 +134,7 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         X = self._rows(X)
         if self.break_ties and len(self.classes_) > 2:
             return choose(self.model_.decision_function(X), self.classes_)
-        blocks = row_blocks(np.broadcast_to(0, (X.shape[0], len(self.intercept_))))
+        blocks = score_blocks(X.shape[0], len(self.intercept_))
         return np.concatenate([self._vote(X[rows] if len(blocks) > 1 else X) for rows in blocks])
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -48,7 +48,7 @@ def test_the_largest_nu_is_named_and_can_be_met(two):
 
 
 def test_a_nu_below_the_overlap_has_no_margin(two):
-    with pytest.raises(ValueError, match="no margin.*raise it"):
+    with pytest.raises(ValueError, match=r"no margin.*raise it"):
         fit(*two, nu=0.1)
 
 

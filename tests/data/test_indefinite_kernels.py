@@ -20,7 +20,7 @@ def test_a_kernel_that_is_semidefinite_after_centring_is_proven(two, keywords):
 
 def test_such_a_kernel_needs_an_intercept(two):
     K = additive_chi2_kernel(np.abs(two[0]))
-    with pytest.raises(ValueError, match="not positive semidefinite.*fit_intercept=True"):
+    with pytest.raises(ValueError, match=r"not positive semidefinite.*fit_intercept=True"):
         fit(K, two[1], kernel="precomputed", fit_intercept=False)
 
 

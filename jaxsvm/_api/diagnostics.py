@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
@@ -63,21 +64,30 @@ def failure(trained: Trained, run: int) -> str | None:
     return None
 
 
+def infeasible_nu(nu: Any, largest: Any) -> str:
+    """Say that the classes cannot meet nu, and name one that they can."""
+    return (
+        f"nu={nu:g} is infeasible: each of two classes needs a share nu / 2 of their weight, "
+        f"so the largest possible nu is {_rounded_down(largest)}"
+    )
+
+
+def _rounded_down(share: float) -> str:
+    return f"{math.floor(share * 1e6) / 1e6:g}"
+
+
 def _nu_failure(trained: Trained, run: int) -> str | None:
     """Say why ν-SVC has no answer: nu is too large for a class, or too small for their overlap."""
     if trained.largest_nu is None:
         return None
     settings, largest = trained.settings[run], trained.largest_nu[run]
     if settings.nu > largest:
-        return (
-            f"nu={settings.nu:g} is infeasible: each of two classes needs a share nu / 2 of their "
-            f"weight, so the largest possible nu is {math.floor(largest * 1e6) / 1e6:g}"
-        )
+        return infeasible_nu(settings.nu, largest)
     objectives, stalled = trained.objectives[run], trained.gaps[run] > settings.tol
     if not settings.max_iter and ((objectives == 0) | ((objectives > 0) & stalled)).any():
         return (
             f"nu={settings.nu:g} leaves no margin that float64 can find, as the classes overlap "
-            f"more than that: raise it, up to {math.floor(largest * 1e6) / 1e6:g}"
+            f"more than that: raise it, up to {_rounded_down(largest)}"
         )
     return None
 

@@ -1,5 +1,6 @@
 """`solve`: any solver as a pure function, for use under `jit`, `vmap` and `grad`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsvm._api.diagnostics import infeasible_nu
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide
+from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import pytree, static
@@ -20,6 +23,11 @@ from jaxsvm._solvers.cells import Cell
 from jaxsvm._train import plan
 from jaxsvm._train.pure import Inputs, Setup, solve_purely
 from jaxsvm._train.settings import Settings, check_effective
+
+UNSOUND_KERNEL = (
+    "the kernel is not finite, symmetric and positive semidefinite; "
+    "solver='smo' needs only the first two"
+)
 
 Conditions = dict[str, Array]
 """Whether each condition on values holds, by the message for when it does not."""
@@ -116,11 +124,14 @@ def solve(
     cell = settings.cell(classes, 1.0 if settings.reg is None else weight.sum())
     setup = _setup(settings, classes, rows, cell)
     cell, kernel = jax.tree.map(lambda leaf: jnp.asarray(leaf, y.dtype), (cell, kernel))
-    found, semidefinite = solve_purely(setup, Inputs(rows, kernel.afresh(), y, weight), cell)
-    conditions["the kernel is not finite, symmetric and positive semidefinite"] = semidefinite
+    if settings.nu_svc:
+        cell = _with_feasible_nu(cell, y, weight, setup)
+    found, (sound, convex) = solve_purely(setup, Inputs(rows, kernel.afresh(), y, weight), cell)
+    conditions[UNSOUND_KERNEL] = sound
     _require(conditions)
     vectors = None if kernel.kind in ("linear", "precomputed") else rows
-    return Solved(*_joined(found, cell, conditions), kernel, vectors, setup.strategy, classes)
+    arrays = _joined(found, cell, conditions, convex)
+    return Solved(*arrays, kernel, vectors, setup.strategy, classes)
 
 
 def _represented(rows: Rows, settings: Settings) -> Rows:
@@ -169,6 +180,17 @@ def _encoded(rows: Rows, y: Array, weight: Array, *, classes: int) -> tuple[Arra
     return y, conditions
 
 
+def _with_feasible_nu(cell: Any, y: Array, weight: Array, setup: Setup) -> Cell:
+    """Keep rounding from lifting nu above what the classes allow. A larger one gives NaN."""
+    totals = jnp.zeros(setup.classes, weight.dtype).at[y.astype(jnp.int32)].add(weight)
+    nu, largest = cell.loss.nu, lax.stop_gradient(largest_nu(totals, setup.strategy))
+    rounding = 4 * jnp.finfo(weight.dtype).eps * largest
+    if not tracing() and nu > largest + rounding:
+        raise ValueError(infeasible_nu(nu, float(largest + rounding)))
+    nu = jnp.where(jnp.abs(nu - largest) <= rounding, nu - 2 * rounding, nu)
+    return replace(cell, loss=replace(cell.loss, nu=nu))
+
+
 def _require(conditions: Conditions) -> None:
     """Outside a transformation, raise for a condition that fails."""
     for message, holds in conditions.items():
@@ -179,18 +201,20 @@ def _require(conditions: Conditions) -> None:
 def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
     """Choose the solver, and the form in which it gets the data."""
     count, linear = rows.matrix.shape[0], settings.kernel == "linear"
+    known = not isinstance(settings.coef0, jax.core.Tracer)
+    kernel = Kernel(settings.kernel, coef0=settings.coef0 if known else 0, degree=settings.degree)
+    by_smo = kernel.indefinite and settings.allows_smo(classes)
     job = plan.Job(
         loss=cell.loss,
         lasso=settings.penalty != "l2",
         intercept=settings.fit_intercept,
         linear=linear,
-        solver=settings.named_solver,
+        solver=plan.SOLVERS["smo"] if by_smo else settings.named_solver,
         rows=count,
         features=rows.width,
         stored=rows.matrix.nse / count if isinstance(rows, Coordinates) else None,
     )
     solver, gram = plan.traced_solver(job)
-    known = not isinstance(settings.coef0, jax.core.Tracer)
     return Setup(
         solver=None if settings.optax else solver,
         strategy=settings.strategy(classes),
@@ -199,13 +223,13 @@ def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
         intercept=settings.fit_intercept,
         centres_rows=linear and isinstance(rows, Dense) and settings.centres_rows(sparse=False),
         centres_targets=settings.centres_targets,
-        tests_kernel=not (known and Kernel(settings.kernel, coef0=settings.coef0).proven),
+        tests_kernel=not (known and kernel.proven),
     )
 
 
 @partial(compiled, quick=True)
 def _joined(
-    found: Solution, cell: Cell, conditions: Conditions
+    found: Solution, cell: Cell, conditions: Conditions, convex: Array
 ) -> tuple[Array | None, Array, Array, Array, Array, Array]:
     """Return the arrays of `Solved` from the solutions of its cells, or NaN for bad values."""
 
@@ -219,4 +243,5 @@ def _joined(
         outputs_last, (found.weights, found.bias, found.coefficients)
     )
     gap = lax.stop_gradient(found.gap).max()
-    return weights, bias, dual_coef, cell.unit * found.objective.sum(), gap, gap <= cell.tol
+    proven = jnp.where(convex | jnp.isnan(gap), gap, jnp.inf)
+    return weights, bias, dual_coef, cell.unit * found.objective.sum(), proven, gap <= cell.tol

@@ -51,18 +51,26 @@ def leeway(problem: Problem, scores: Array, multipliers: Array, near: Scalar) ->
         )
         own = multipliers.argmax(axis=0)
         violations -= jnp.take_along_axis(violations, own[None], axis=0)
-    positive = multipliers > near * multipliers.max(where=jnp.isfinite(multipliers), initial=0)
-    full = loss.box & (multipliers >= (1 - near) * loss.upper)
-    present, free = (problem.weight > 0)[None], positive & ~full
-    # How far each violation can rise, and how far it can fall.
-    rise = jnp.where(present & ~full, jnp.where(free, 0, relu(-violations)), jnp.inf)
-    fall = jnp.where(present & positive, jnp.where(free, 0, relu(violations)), jnp.inf)
+    rise, fall = room(problem, violations, multipliers, near)
     if len(scores) == 1:
         rising = problem.at_zero()[1] > 0
         up, down = jnp.where(rising, rise, fall).min(), jnp.where(rising, fall, rise).min()
         return jnp.array([[0, up], [down, 0]], scores.dtype)
     up, down = (jax.ops.segment_min(one.T, own, len(scores)) for one in (rise, fall))
     return _shortest_paths(jnp.where(classes == classes.T, 0, jnp.minimum(up, down.T)))
+
+
+def room(
+    problem: Problem, violations: Array, multipliers: Array, near: Scalar
+) -> tuple[Array, Array]:
+    """Return how far each violation can rise, and how far it can fall, and suit its multiplier."""
+    loss = problem.loss
+    positive = multipliers > near * multipliers.max(where=jnp.isfinite(multipliers), initial=0)
+    full = loss.box & (multipliers >= (1 - near) * loss.upper)
+    present, free = (problem.weight > 0)[None], positive & ~full
+    rise = jnp.where(present & ~full, jnp.where(free, 0, relu(-violations)), jnp.inf)
+    fall = jnp.where(present & positive, jnp.where(free, 0, relu(violations)), jnp.inf)
+    return rise, fall
 
 
 def centre(leeway: Array) -> Array:

@@ -99,6 +99,12 @@ def contrast(matrix: Any) -> Any:
     return (diagonal - mean + (size == 0)) / (size + (size == 0))
 
 
+def excess(matrix: Any) -> Any:
+    """Return how far the entries exceed √|Kᵢᵢ Kⱼⱼ|, which a semidefinite matrix's never do."""
+    lengths = abs(matrix.diagonal()) ** 0.5
+    return (abs(matrix) - lengths[:, None] * lengths[None]).max().clip(min=0)
+
+
 def _products(A: Array, B: Array) -> Array:
     return jnp.einsum("ad,bd->ab", A, B, precision="highest")
 

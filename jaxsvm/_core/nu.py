@@ -10,7 +10,6 @@ from dataclasses import field
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxsvm._core.loss import Binary, Loss, Pair, Regression, with_total
@@ -65,10 +64,9 @@ class NuRegression(Nu, Regression):
     """ν-SVR: r = ±(y − s) + ρ, with an `epsilon` of 0."""
 
 
-def largest_nu(totals: np.ndarray, strategy: str | None) -> np.ndarray:
+def largest_nu(totals: Any, strategy: str | None) -> Any:
     """Return the largest nu that classes of these total weights, shape (…, classes), can meet."""
     own, others = totals, totals.sum(axis=-1, keepdims=True) - totals
     if strategy == "ovo":
         own, others = (totals[..., side] for side in pairs(totals.shape[-1]))
-    both = (own + others).clip(min=np.finfo(float).tiny)
-    return (2 * np.minimum(own, others) / both).min(axis=-1)
+    return (2 * own.clip(max=others) / (own + others + (own + others == 0))).min(axis=-1)

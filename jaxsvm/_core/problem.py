@@ -96,13 +96,17 @@ class Solution:
     gap: Array
     rho: Array | None = None
 
-    def in_margins(self) -> Self:
-        """Return ν-SVC models, in NumPy or JAX arrays, scaled to a margin of 1 as LIBSVM's are."""
+    @property
+    def unit(self) -> Array:
+        """The score that users of ν-SVC know as 1: its margin, as in LIBSVM."""
         assert self.rho is not None
-        unit = abs(self.rho) + (self.rho == 0)
+        return abs(self.rho) + (self.rho == 0)
+
+    def scaled(self, factor: Array) -> Self:
+        """Return the models, in NumPy or JAX arrays, with their scores multiplied by factors."""
         parts = {name: getattr(self, name) for name in ("weights", "coefficients", "scores")}
-        scaled: Any = jax.tree.map(lambda part: part / unit[..., None, None], parts)
-        return replace(self, **scaled, bias=self.bias / unit[..., None])
+        scaled: Any = jax.tree.map(lambda part: part * factor[..., None, None], parts)
+        return replace(self, **scaled, bias=self.bias * factor[..., None])
 
     def precision_limited(self, tol: Scalar) -> Array:
         """Say whether round-off is near enough to the gap to keep it from closing."""

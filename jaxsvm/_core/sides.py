@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsvm._core.intercept import middle
+from jaxsvm._core.intercept import STRICTEST, middle, room
 from jaxsvm._core.nu import ROUNDING
 from jaxsvm._core.problem import Problem
 
@@ -34,6 +34,21 @@ def settled(problem: Problem, scores: Array) -> tuple[Problem, Array]:
 
     up, down = jax.vmap(boundary)(jnp.stack([signed, -signed]).clip(min=0), quotas(problem))
     return replace(problem, rho=(up + down) / 2), (down - up)[None] / 2
+
+
+def ties(problem: Problem, scores: Array, multipliers: Array) -> tuple[Array, Array]:
+    """Describe the shifts of (intercept, ρ) that no free multiplier resists.
+
+    Returns:
+        The projection on those shifts, and the one that leads to the centre of their range.
+    """
+    rise, fall = (
+        jnp.where(weights(problem) > 0, one[None], jnp.inf).min(axis=(1, 2))
+        for one in room(problem, problem.violations(scores), multipliers, STRICTEST)
+    )
+    ways = jnp.array([[-1, 1], [1, 1]], scores.dtype)  # each moves one side's violations by 2
+    loose = jnp.where((rise + fall > 0)[:, None], ways, 0)
+    return loose.T @ loose / 2, jax.vmap(middle)(-fall, rise) @ ways / 2
 
 
 def filled(problem: Problem, multipliers: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import sparse
 
-from jaxsvm._core.kernels import Kernel, centred
+from jaxsvm._core.kernels import FORMULAS, Kernel, centred, excess
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Coordinates
@@ -76,8 +76,9 @@ def kernel_magnitudes(kernel: Kernel, rows: Rows, matrix: Array) -> Magnitudes:
     if kernel.kind == "linear":  # the weights are one more sum, over the rows
         return kernel.magnitudes(rows.diagonal(), rows.width + len(matrix))
     if kernel.kind != "rbf":
-        squares = rows.diagonal() if kernel.kind == "poly" else matrix.diagonal()
-        return kernel.magnitudes(squares, rows.width)
+        if kernel.kind in FORMULAS:
+            return kernel.magnitudes(rows.diagonal(), rows.width)
+        return kernel.magnitudes(jnp.abs(matrix.diagonal()) + excess(matrix), rows.width)
     heavy, rest = (rows.matrix, None) if isinstance(rows, Dense) else _split(rows, _heaviest(rows))
     sizes = kernel.magnitudes(jnp.sum(centred(heavy, heavy)[0] ** 2, axis=1), heavy.shape[1])
     if rest is None:
@@ -86,13 +87,21 @@ def kernel_magnitudes(kernel: Kernel, rows: Rows, matrix: Array) -> Magnitudes:
     return replace(sizes, error=sizes.error + cancelled)
 
 
-def semidefinite(matrix: Array, present: Array) -> Array:
-    """Say whether a matrix is symmetric and positive semidefinite on the rows that are present."""
+def kernel_tests(matrix: Array, present: Array, centre: bool) -> tuple[Array, Array]:
+    """Say whether a matrix is symmetric on the rows present, and whether positive semidefinite.
+
+    With `centre`, it need only be that after centring.
+    """
     matrix = jnp.where(present[:, None] & present[None], matrix, 0)
     largest = jnp.abs(matrix).max()
+    symmetric = jnp.abs(matrix - matrix.T).max() <= ASYMMETRY * largest
+    if centre:
+        means = matrix.sum(axis=0) / present.sum()
+        matrix += means.sum() / present.sum() - means[None] - means[:, None]
+        matrix = jnp.where(present[:, None] & present[None], matrix, 0)
     allowance = NEGATIVITY * largest * len(matrix) ** 0.5 + jnp.finfo(matrix.dtype).tiny ** 0.5
     factor = jnp.linalg.cholesky(matrix + allowance * jnp.eye(len(matrix), dtype=matrix.dtype))
-    return jnp.isfinite(factor).all() & (jnp.abs(matrix - matrix.T).max() <= ASYMMETRY * largest)
+    return symmetric, jnp.isfinite(factor).all()
 
 
 @jax.default_matmul_precision("highest")

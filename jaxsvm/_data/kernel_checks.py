@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import scipy.linalg
 
-from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.kernels import Kernel, excess
 from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement, host_device
@@ -70,9 +70,7 @@ def check_kernel(kernel: Kernel, X: Matrix) -> Findings:
     definiteness = _definiteness(matrix, SINGLE_ROUNDING * largest, kernel.kind == "precomputed")
     if definiteness is Definiteness.PLAIN:
         return Findings()
-    lengths = np.abs(matrix.diagonal()) ** 0.5
-    excess = (np.abs(matrix) - np.outer(lengths, lengths)).max()
-    return Findings(definiteness, excess * (1 if len(rows) == X.shape[0] else UNSEEN))
+    return Findings(definiteness, excess(matrix) * (1 if len(rows) == X.shape[0] else UNSEEN))
 
 
 def _definiteness(matrix: np.ndarray, error: float, given: bool) -> Definiteness:

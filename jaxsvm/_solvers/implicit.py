@@ -3,7 +3,8 @@
 At the optimum the Lagrangian is stationary in the free unknowns: the non-zero weights, the
 intercepts, and the multipliers strictly inside their bounds. Multipliers on a bound move with C.
 Differentiating that system gives one symmetric linear equation, whatever path the solver took.
-Intercepts that it leaves open follow the centre of their range.
+Intercepts that it leaves open follow the centre of their range. The ρ of a ν loss counts as one
+more intercept.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsvm._core.intercept import STRICTEST, centre, leeway
 from jaxsvm._core.problem import Problem, Solution
+from jaxsvm._core.sides import ties
 
 Moves = tuple[Array | None, Array, Array]
 """Of the weights, the intercepts and the multipliers."""
@@ -26,7 +28,10 @@ NUDGE = 1e-3
 
 @jax.custom_jvp
 def differentiable(problem: Problem, solution: Solution) -> Solution:
-    """Return the solution, with its derivatives in the problem's numbers attached."""
+    """Return the solution, with its derivatives in the problem's numbers attached.
+
+    The problem of a ν loss must be at the solution's ρ.
+    """
     return solution
 
 
@@ -36,11 +41,8 @@ def _differentiate(primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     (problem, solution), change = primals, tangents[0]
     multipliers, outside = solution.multipliers, _nudged(problem, solution)
 
-    def ranges(problem: Problem, scores: Array) -> Array:
-        return leeway(problem, scores, settled, STRICTEST)
-
     settled = problem.loss.project(outside)
-    loose = _loose(ranges(problem, solution.scores)) if problem.intercept else None
+    loose = _ties(problem, solution, settled)[0] if problem.intercept else None
 
     def pinned(shift: Array) -> Array:
         return 0 * shift if loose is None else shift - loose @ shift
@@ -59,12 +61,10 @@ def _differentiate(primals: Any, tangents: Any) -> tuple[Solution, Solution]:
 
     def model(problem: Problem, moves: Array) -> Solution:
         found = moved(problem, moves)
-        if not problem.intercept:
-            return found
-        shift = centre(ranges(problem, found.scores))[-len(found.bias) :]
-        return replace(found, bias=found.bias + shift, scores=found.scores + shift[:, None])
+        return _shifted(found, _ties(problem, found, settled)[1]) if problem.intercept else found
 
-    unknowns = solution.weights, solution.bias, multipliers
+    intercepts = solution.bias if solution.rho is None else jnp.append(solution.bias, solution.rho)
+    unknowns = solution.weights, intercepts, multipliers
     still, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, unknowns))
     stationarity = jax.value_and_grad(lagrangian, argnums=1)
     hessian = jax.linearize(lambda moves: stationarity(problem, moves)[1], still)[1]
@@ -83,10 +83,28 @@ def _nudged(problem: Problem, solution: Solution) -> Array:
     violations = problem.violations(solution.scores)
     slopes = violations - loss.softness * multipliers
     nudge = NUDGE * slopes
+    if loss.homogeneous:
+        nudge /= solution.unit
     if loss.margin is not None:  # far from the margin, a row overrules a multiplier that lags
         nudge += slopes * jnp.abs(slopes) / loss.margin**2
     idle = jnp.where(jnp.isinf(loss.C), 0, problem.slopes(violations))
     return jnp.where(problem.weight[None] > 0, multipliers + multipliers.max() * nudge, idle)
+
+
+def _ties(problem: Problem, solution: Solution, multipliers: Array) -> tuple[Array, Array]:
+    """Return the projection on the intercepts' open shifts, and the shift to their centre."""
+    if solution.rho is not None:
+        return ties(replace(problem, rho=solution.rho), solution.scores, multipliers)
+    ranges = leeway(problem, solution.scores, multipliers, STRICTEST)
+    return _loose(ranges), centre(ranges)[-len(solution.bias) :]
+
+
+def _shifted(solution: Solution, shift: Array) -> Solution:
+    """Add a shift to the intercepts, and its last entry to any ρ."""
+    rho = None if solution.rho is None else solution.rho + shift[-1]
+    shift = shift[: len(solution.bias)]
+    scores = solution.scores + shift[:, None]
+    return replace(solution, bias=solution.bias + shift, scores=scores, rho=rho)
 
 
 def _loose(leeway: Array) -> Array:
@@ -97,7 +115,9 @@ def _loose(leeway: Array) -> Array:
 
 def _moved(problem: Problem, solution: Solution, outside: Array, moves: Moves) -> Solution:
     """Return the solution after the moves, with the Lagrangian in place of its objective."""
-    weights, bias, loss = solution.weights, solution.bias + moves[1], problem.loss
+    solution = _shifted(solution, moves[1])
+    weights, bias, loss = solution.weights, solution.bias, problem.loss
+    problem = replace(problem, rho=solution.rho)
     if weights is not None:
         weights += jnp.where(problem.penalty.lasso is not None and weights == 0, 0, moves[0])
     shifted = loss.project(outside + moves[2])
@@ -105,7 +125,7 @@ def _moved(problem: Problem, solution: Solution, outside: Array, moves: Moves) -
     alpha = jnp.where(problem.weight[None] > 0, alpha, outside)
     coefficients = problem.coefficients(alpha)
     scores = problem.model_scores(weights, bias, coefficients)
-    value = jnp.sum(problem.intercept_slope() * bias)
+    value = problem.unpenalised(bias)
     if weights is None:
         value += jnp.sum(coefficients * problem.shifted(scores, -bias)) / 2
     else:

@@ -10,11 +10,12 @@ from jax import Array, lax
 
 from jaxsvm._core.certificate import candidate, prove
 from jaxsvm._core.kernels import Kernel, contrast
+from jaxsvm._core.loss import Loss, OneClass
 from jaxsvm._core.operators import Dense, Gram, Operator
 from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.pytrees import cast, index, pytree, static
 from jaxsvm._core.roundoff import UNIT, Magnitudes
-from jaxsvm._core.traced import Rows, kernel_magnitudes, kernel_matrix, semidefinite
+from jaxsvm._core.traced import Rows, kernel_magnitudes, kernel_matrix, kernel_tests
 from jaxsvm._runtime.precision import in_float64
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._solvers.base import Solver
@@ -27,6 +28,10 @@ from jaxsvm._solvers.cells import (
     split_classes,
 )
 from jaxsvm._solvers.implicit import differentiable
+from jaxsvm._solvers.smo import SMO
+
+KernelStatus = tuple[Array, Array]
+"""Whether the solver can take the kernel, and whether the problem is convex with it."""
 
 SAMPLE = 64
 """The rows from which a kernel's contrast is estimated."""
@@ -108,26 +113,34 @@ class Centred:
         return replace(model, bias=model.bias + sign * shift, scores=scores)
 
 
-def solve_purely(setup: Setup, inputs: Inputs, cell: Cell) -> tuple[Solution, Array]:
-    """Return the solutions that make up a model, and whether the kernel is one."""
+def solve_purely(setup: Setup, inputs: Inputs, cell: Cell) -> tuple[Solution, KernelStatus]:
+    """Return the solutions that make up a model, and what the kernel turned out to be."""
     # `compiled` refuses a sequential loop that may be slow, and here no other solver can step in.
     sequential = setup.solver is not None and setup.solver.sequential
     return (jax.jit if sequential else compiled)(_solve_differentiably)(setup, inputs, cell)
 
 
 @jax.default_matmul_precision("highest")
-def _solve_differentiably(setup: Setup, inputs: Inputs, cell: Cell) -> tuple[Solution, Array]:
+def _solve_differentiably(
+    setup: Setup, inputs: Inputs, cell: Cell
+) -> tuple[Solution, KernelStatus]:
     cells = index(split_classes(index(cell, None), setup.strategy, setup.classes), 0)
-    found, sound = in_float64(partial(_solve, setup), inputs, cells)
+    found, status = in_float64(partial(_solve, setup), inputs, cells)
     # Derivatives are taken in centred coordinates too, where their equations are better posed.
     data = Centred.of(inputs, setup.centres_rows, setup.centres_targets)
     shared = data.shared(setup.intercept, gram=inputs.kernel.kind != "linear")
 
     def attach(cell: Cell, found: Solution) -> Solution:
-        moving = differentiable(cell.problem(shared), data.restored(found, sign=-1))
-        return _with_derivatives(found, data.restored(moving))
+        problem = replace(cell.problem(shared), rho=found.rho)
+        moving = differentiable(problem, data.restored(_in_margins(cell.loss, found, -1), -1))
+        return _with_derivatives(found, _in_margins(cell.loss, data.restored(moving)))
 
-    return jax.vmap(attach)(cells, found), sound
+    return jax.vmap(attach)(cells, found), status
+
+
+def _in_margins(loss: Loss, model: Solution, sign: int = 1) -> Solution:
+    """Scale a ν-SVC model to a margin of 1, or with a sign of −1 back."""
+    return model.scaled(model.unit**-sign) if loss.homogeneous else model
 
 
 @jax.custom_jvp
@@ -139,7 +152,7 @@ def _with_derivatives(value: Solution, like: Solution) -> Solution:
 _with_derivatives.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
 
 
-def _solve(setup: Setup, inputs: Inputs, cells: Cell) -> tuple[Solution, Array]:
+def _solve(setup: Setup, inputs: Inputs, cells: Cell) -> tuple[Solution, KernelStatus]:
     """Solve in float64, round the models to the precision of the inputs, and prove those."""
     dtype, linear = inputs.y.dtype, inputs.kernel.kind == "linear"
     rounds = dtype != jnp.float64
@@ -152,7 +165,7 @@ def _solve(setup: Setup, inputs: Inputs, cells: Cell) -> tuple[Solution, Array]:
         model = prove_cell(shared, cell, found)
         if setup.gram and linear:
             model = replace(model, weights=data.inputs.rows.adjoint(model.coefficients))
-        model = cast(data.restored(model), dtype)
+        model = cast(_in_margins(cell.loss, data.restored(model)), dtype)
         if not rounds:
             return model
         problem = replace(cell.problem(plain), y=inputs.y)
@@ -161,16 +174,18 @@ def _solve(setup: Setup, inputs: Inputs, cells: Cell) -> tuple[Solution, Array]:
     solver = setup.solver or index(cells.solver, 0)
     aims = replace(cells, tol=_aim(inputs, cells) * (AIM_BEFORE_ROUNDING if rounds else 1))
     found, _ = solve_cells(solver, shared, aims, np.iinfo(np.int32).max, kept=1)
-    sound = jnp.array(True)
+    sound = convex = jnp.array(True)
     if setup.tests_kernel:
         assert isinstance(shared.operator, Gram)
-        sound = semidefinite(shared.operator.matrix, inputs.weight > 0)
-    return jax.vmap(finish)(cells, found), sound
+        by_smo = isinstance(solver, SMO)  # which keeps the coefficients' sum, and takes any kernel
+        sound, convex = kernel_tests(shared.operator.matrix, inputs.weight > 0, centre=by_smo)
+        sound, convex = sound & (convex | by_smo), convex & ~jnp.asarray(inputs.kernel.indefinite)
+    return jax.vmap(finish)(cells, found), (sound, convex)
 
 
 def _aim(inputs: Inputs, cells: Cell) -> Array:
     """Return the gap to aim for, which for one class is below the tolerance."""
-    if cells.loss.nonnegative:
+    if not isinstance(cells.loss, OneClass):
         return jnp.asarray(cells.tol)
     count, kernel = len(inputs.y), inputs.kernel
     picked = jnp.arange(0, count, -(-count // SAMPLE))
@@ -183,9 +198,10 @@ def _aim(inputs: Inputs, cells: Cell) -> Array:
 def _proven_as_it_stands(problem: Problem, model: Solution) -> Solution:
     """Return a rounded model with the certificate of its very numbers."""
     problem = replace(problem, magnitudes=replace(problem.magnitudes, level=0.0, rounded_to=0.0))
-    returned = candidate(problem, model.weights, model.bias, model.multipliers)
+    exact = _in_margins(problem.loss, cast(model, problem.y.dtype), -1)
+    returned = candidate(problem, exact.weights, exact.bias, exact.multipliers)
     if model.weights is None:
-        returned = replace(returned, coefficients=model.coefficients.astype(problem.y.dtype))
+        returned = replace(returned, coefficients=exact.coefficients)
     proof = cast(prove(problem, returned, polish=False), model.bias.dtype)
     gap = jnp.where(jnp.isnan(model.gap), jnp.nan, proof.gap)
     return replace(model, objective=proof.objective, dual=proof.dual, gap=gap)

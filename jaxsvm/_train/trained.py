@@ -77,7 +77,7 @@ class Trained:
         Padding is row −1. A cell that has a result already keeps the one with the smaller gap.
         """
         found, parts = results.solution, self.gaps.shape[1]
-        found = found.in_margins() if self.settings[0].nu_svc else found
+        found = found.scaled(1 / found.unit) if self.settings[0].nu_svc else found
         weights, bias = self._linear_model(dataset, rows, found)
         runs, own = np.divmod(cells.ravel(), parts)
         old, outputs = self.gaps[runs, own], bias.shape[1]

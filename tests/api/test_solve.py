@@ -150,6 +150,19 @@ def test_derivatives_of_a_regression_reach_a_kernels_own_parameters(line):
     assert_derivatives(loss, {"X": line[0], "y": line[1], "lengths": [1, 2, 3, 4]} | numbers)
 
 
+def test_derivatives_of_nu_svc_reach_its_margin(two):
+    def loss(X, nu):
+        solved = solve(X, two[1], nu=nu, kernel="rbf", solver="smo", tol=1e-12)
+        return jnp.sin(solved.decision_function(NEW)).sum() + solved.objective
+
+    assert_derivatives(loss, {"X": two[0], "nu": 0.61})
+
+
+def test_an_infeasible_nu_is_refused_with_the_largest(two):
+    with pytest.raises(ValueError, match=r"largest possible nu is 0\.3$"):
+        solve(two[0], np.arange(60) < 9, nu=0.4)
+
+
 def test_bad_input_raises_outside_a_transformation(two, three):
     X, y = two
     for message, arguments, keywords in [

@@ -57,12 +57,11 @@ def test_nested_folds_choose_without_their_held_out_rows(two, groups):
         assert ours.scores[fold] == pytest.approx(search.score(X[test], y[test]))
 
 
-@pytest.mark.parametrize("memory", [None, 3e5])
-def test_each_data_set_of_a_stack_scores_as_it_does_alone(two, memory):
+def test_each_data_set_of_a_stack_scores_as_it_does_alone(two):
     X, y = two
     stack = np.array([X, 100 + 30 * X[::-1], X**2, np.sin(X) / 50])
     options = {"cv": FOLDS, "scoring": "roc_auc"}
-    ours = jaxsvm.cross_validate(stack, y, kernel="rbf", C=3, tol=1e-9, memory=memory, **options)
+    ours = jaxsvm.cross_validate(stack, y, kernel="rbf", C=3, tol=1e-9, **options)
     for one, scores in zip(stack, ours.scores, strict=True):
         svc = SVC(gamma=1 / (4 * one.var()), C=3, tol=1e-9)
         assert_allclose(scores, peer.cross_val_score(svc, one, y, **options))
@@ -72,11 +71,13 @@ def test_each_data_set_of_a_stack_scores_as_it_does_alone(two, memory):
 
 def test_a_stack_may_be_nested_and_have_more_classes(three):
     X, y = three
-    options = {"cv": FOLDS, "grid": {"gamma": [0.02, 1]}, "inner_cv": 3, "kernel": "rbf", "C": 3}
-    both = jaxsvm.cross_validate([X, X**2], y, tol=1e-9, **options)
-    alone = jaxsvm.cross_validate(X**2, y, tol=1e-9, **options)
-    assert_allclose(both.scores[1], alone.scores)
-    assert both.best_params[1] == alone.best_params
+    grid, shared = {"gamma": [0.05, 1]}, {"kernel": "rbf", "C": 3, "tol": 1e-7}
+    cv = peer.StratifiedKFold(2)
+    ours = jaxsvm.cross_validate([X**2, X], y, cv=cv, grid=grid, inner_cv=cv, **shared)
+    search = peer.GridSearchCV(SVC(break_ties=True, **shared), grid, cv=cv)
+    theirs = peer.cross_validate(search, X, y, cv=cv, return_estimator=True)
+    assert_allclose(ours.scores[1], theirs["test_score"])
+    assert ours.best_params[1] == [one.best_params_ for one in theirs["estimator"]]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class Run:
 
     @property
     def converged(self) -> bool:
-        return self.settings is not None and self.gap <= self.settings.tol
+        return self.settings is not None and bool(self.gap <= self.settings.tol)
 
 
 class _Tap(BaseEstimator):

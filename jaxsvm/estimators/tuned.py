@@ -142,7 +142,7 @@ class SVCCV(ClassifierMixin, KernelParameters):
 
     def _default_grid(self, data: Data) -> dict[str, list[float]]:
         settings = Settings(kernel="rbf", gamma=self.gamma if self.kernel == "rbf" else "scale")
-        centre = settings.make_kernel(data.X.shape[1], lambda: data.variance).gamma
+        centre = float(settings.make_kernel(data.X.shape[1], lambda: data.variance).gamma)
         return default_grid(self.kernel, centre if 0 < centre < np.inf else 1)
 
 

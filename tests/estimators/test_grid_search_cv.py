@@ -10,7 +10,9 @@ from sklearn import config_context, model_selection, svm
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -108,6 +110,23 @@ def test_nu_and_probabilities_are_searched_too(two):
     direct = jaxsvm.cross_validate(*two, kernel="rbf", gamma=0.2, C=3, tol=1e-9, **options)
     assert search.best_score_ == pytest.approx(direct.score)
     assert search.predict_proba(two[0]).shape == (60, 2)
+
+
+def test_a_linear_svm_ends_a_text_pipeline(two):
+    X, y = two
+    texts = [" ".join(f"word{i}" for i in np.flatnonzero(row > 0.7)) for row in X]
+    last = svm.LinearSVC(fit_intercept=False, tol=1e-7)
+    compare(make_pipeline(TfidfVectorizer(), last), {"linearsvc__C": [0.1, 1]}, texts, y)
+
+
+def test_svccv_pools_folds_that_cannot_define_a_score(two):
+    X, y = two
+    options = {"cv": model_selection.PredefinedSplit(2 * y + np.arange(60) % 2)}
+    ours = estimators.SVCCV({"C": [3.0]}, gamma=0.2, tol=1e-9, scoring="roc_auc", **options)
+    held_out = model_selection.cross_val_predict(
+        svm.SVC(C=3, gamma=0.2, tol=1e-9), X, y, method="decision_function", **options
+    )
+    assert ours.fit(X, y).best_score_ == pytest.approx(roc_auc_score(y, held_out))
 
 
 def test_a_point_that_fails_gets_the_error_score(two):

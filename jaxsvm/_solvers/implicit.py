@@ -116,7 +116,8 @@ def _loose(leeway: Array) -> Array:
 def _moved(problem: Problem, solution: Solution, outside: Array, moves: Moves) -> Solution:
     """Return the solution after the moves, with the Lagrangian in place of its objective."""
     solution = _shifted(solution, moves[1])
-    weights, bias, loss = solution.weights, solution.bias, problem.loss
+    weights: Any = solution.weights
+    bias, loss = solution.bias, problem.loss
     problem = replace(problem, rho=solution.rho)
     if weights is not None:
         weights += jnp.where(problem.penalty.lasso is not None and weights == 0, 0, moves[0])

@@ -213,7 +213,7 @@ def _move(
             slopes = assign(slopes, at(slopes, i) - size * at(softness, i), i)
             slopes = assign(slopes, at(slopes, j) + size * at(softness, j), j)
 
-        turn = True if sides is None else sides == (left & 1 == 0)
+        turn: Any = True if sides is None else sides == (left & 1 == 0)
         i = _argmax(slopes, (values < upper) & turn)
         lead, sums = at(slopes, i) - slopes, at(diagonal, i) + diagonal
         curvature = project_box(sums - 2 * row(i), flat * jnp.abs(sums) + 1e-30, jnp.inf)

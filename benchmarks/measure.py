@@ -208,7 +208,9 @@ def _own_figures(work: Workload, split: Split, warm: float) -> Record:
         short = sgd.ours(replace(work, steps=work.steps // 10), split)
         short()
         step = (warm - _warm(short)) / (work.steps - work.steps // 10)
-        figures |= {"rate": sgd.step_operations(work, split) / step, "matmul": sgd.matmul_rate()}
+        operations = sgd.step_operations(work, split)
+        figures |= {"rate": operations / step, "operations": operations * work.steps}
+        figures["matmul"] = sgd.matmul_rate()
     return figures
 
 

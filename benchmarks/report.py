@@ -131,19 +131,20 @@ def plot(records: list[Record], workloads: Mapping[str, Workload], path: Path) -
         first, warm = (row.ratio(row.rival, kind) for kind in RATIOS)
         axes.barh(place, first - 1, 0.65, 1, color="#4c8fc0" if first >= 1 else "#d9864a")
         dots = axes.plot(warm, place, "o", color="black", markersize=3.5)
-        label = f"  {_ratio(row, row.rival, 'first')} {row.rival['library']}"
+        ratios = (_ratio(row, row.rival, kind) for kind in RATIOS)
+        label = "  {} ({}) {}".format(*ratios, row.rival["library"])
         axes.text(max(first, warm, 1), place, label, va="center", fontsize=8)
     titles = [re.sub(r" \(peers: .*?\)|`", "", row.title) for row in shown]
     axes.set_yticks(range(len(shown)), titles, fontsize=8)
     axes.set(xscale="log", xlabel="times faster than the peer, first call")
-    axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 5)
+    axes.set_xlim(axes.get_xlim()[0] / 1.2, axes.get_xlim()[1] * 30)
     axes.tick_params(which="minor", labelbottom=False)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     if shown:
-        figure.legend(dots, ["warm"], loc="lower left", frameon=False, fontsize=8)
+        figure.legend(dots, ["warm, also in brackets"], loc="lower left", frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)
 
 
@@ -257,9 +258,11 @@ def _remarks(ours: Record) -> Iterator[str]:
             *ours["train"], ours["validation"]
         )
     if "rate" in ours:
+        first, warm = (ours["operations"] / ours[kind] / ours["matmul"] for kind in RATIOS)
         yield (
             f"the steps run at {ours['rate'] / 1e9:,.0f} GFLOP/s, which is "
-            f"{ours['rate'] / ours['matmul']:.0%} of the machine's float32 matmul rate"
+            f"{ours['rate'] / ours['matmul']:.0%} of the machine's float32 matmul rate; "
+            f"a whole call runs at {first:.0%} first and {warm:.0%} warm"
         )
     if "growth" in ours:
         yield f"ten times the rows take {ours['growth']:.1f} times as long"

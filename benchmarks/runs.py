@@ -49,6 +49,9 @@ def collect(
         parser.error(f"--only takes {', '.join(sorted(libraries))}")
 
     chosen, path = _matching(options.names, workloads), options.results
+    published = path == parser.get_default("results")
+    if options.rows and published:
+        parser.error("--rows is for trials: name a scratch file with --results")
     names = [] if options.table else chosen or list(default)
     if any(workloads[name].gpu for name in names) and not options.rows and not _has_gpu():
         parser.error("the H100 rows need a GPU, and JAX finds none")
@@ -60,7 +63,7 @@ def collect(
             record = _run(request | {"library": peer, "limit": options.limit}, path)
             if "problem" in record and not report.bound(record, report.read(path)):
                 _run(request | {"library": "reference", "problem": record["problem"]}, path)
-    if options.table and path == parser.get_default("results"):
+    if options.table and published:
         manual.write()
     return report.read(path), {name: workloads[name] for name in chosen or default}
 

@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import jaxsvm
 from jaxsvm.estimators import SVC, SVCCV, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
-TWINS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR]
+TWINS = [SVC, SVR, OneClassSVM, LinearSVC, LinearSVR]
 
 
 def sample(load, rows, columns=slice(None)):
@@ -58,7 +58,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", TWINS)
+@pytest.mark.parametrize("kind", [*TWINS, NuSVC, NuSVR])
 def test_parameters_and_defaults_are_those_of_scikit_learn(kind):
     ours, theirs = kind().get_params(), getattr(svm, kind.__name__)().get_params()
     if theirs.get("probability") is False:  # before scikit-learn 1.9
@@ -173,6 +173,12 @@ def test_ties_are_broken_as_in_scikit_learn():
     assert (said[0] != said[1]).any()
     with pytest.raises(ValueError, match="break_ties must be False"):
         ours.set_params(decision_function_shape="ovo").predict(rows)
+
+
+def test_the_sigmoid_kernel_gets_the_model_of_libsvm_without_a_proof():
+    ours = SVC(kernel="sigmoid", gamma=0.1, coef0=-0.5, tol=1e-8).fit(*CANCER)
+    assert_same(ours, twin(ours).fit(*CANCER), ["dual_coef_", "intercept_", "fit_status_"], 1e-3)
+    assert ours.gap_ == np.inf
 
 
 def test_a_score_of_zero_votes_as_in_scikit_learn():

@@ -24,7 +24,7 @@ NEW = RNG.normal(size=(60, 4)) + 0.5
 TWO, THREE = np.array([3, 7])[CLASS % 2], np.array([-2, 0, 5])[CLASS % 3]
 SHUFFLED = np.array([5, -1, 9, 2])[CLASS]  # LIBSVM keeps labels in the order of their first rows
 TARGETS = X @ [2, -1, 0.5, 0] + RNG.normal(size=60)
-KERNELS = "linear", "poly", "rbf", "precomputed"
+KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
 
 HAND = """svm_type c_svc
 kernel_type rbf

@@ -96,7 +96,7 @@ def write_libsvm(model: Model, path: FilePath) -> None:
     check_writable(model.classes, model.multiclass, model.n_targets, scaled, kernel.kind)
     name, numbers = next((k, v) for k, (kind, v) in _KERNELS.items() if kind == kernel.kind)
     vectors, coefficients, own = _expansion(model)
-    header = {"svm_type": _svm_type(model), "kernel_type": name}
+    header: dict[str, Any] = {"svm_type": _svm_type(model), "kernel_type": name}
     header |= {number: getattr(kernel, number) for number in numbers}
     header |= {"nr_class": len(model.labels) or 2, "total_sv": len(own), "rho": -model.bias}
     if count := len(model.labels):
@@ -202,8 +202,8 @@ def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.nda
     count = len(model.labels) or 2
     if model.weights is not None:
         first, second = pairs(count)
-        vectors = model.weights.reshape(model.n_features, -1).T
-        return scipy.sparse.csr_array(vectors), np.eye(count - 1)[first], second
+        weights = model.weights.reshape(model.n_features, -1).T
+        return scipy.sparse.csr_array(weights), np.eye(count - 1)[first], second
     coefficients, own = model.coefficients.reshape(-1, count - 1), model.support_classes
     if (vectors := model.support_vectors) is None:
         serials = np.array(dict(model.notes).get("serials", "").split(), int)

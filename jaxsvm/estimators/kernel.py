@@ -166,9 +166,8 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         if (shape := self.decision_function_shape) not in ("ovr", "ovo"):
             raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {shape!r}")
         own = {"loss": "hinge", "class_weight": self.class_weight, "multiclass": "ovo"}
-        if _wants_probabilities(self):
-            own["probability"] = self.probability
-        return super()._keywords(y) | own
+        calibrated = {"probability": self.probability} if _wants_probabilities(self) else {}
+        return super()._keywords(y) | own | calibrated
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
         super()._adopt(model, X, y, weight)

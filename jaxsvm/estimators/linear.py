@@ -32,7 +32,9 @@ class _Linear(Estimator):
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
         super()._adopt(model, X, y, weight)
-        self.coef_ = np.array(np.asarray(model.weights).T, ndmin=2 if model.labels else 1, order="C")
+        self.coef_ = np.array(
+            np.asarray(model.weights).T, ndmin=2 if model.labels else 1, order="C"
+        )
         if not self.fit_intercept:
             self.intercept_ = 0.0
 

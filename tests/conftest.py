@@ -12,6 +12,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# This halves the time of a compile. `XLA_FLAGS= pytest` tests the optimised code that users get.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
 pytest.register_assert_rewrite("oracle")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -84,13 +88,6 @@ def blobs():
     """The textbook's soft-margin example, as X_train, X_test, y_train, y_test."""
     X, y = make_blobs(100, 2, centers=2, cluster_std=1, random_state=40)
     return train_test_split(X, y, test_size=0.5, random_state=42)
-
-
-@pytest.fixture
-def batched(monkeypatch):
-    """Leave out coordinate ascent, as an accelerator does."""
-    monkeypatch.setattr("jaxsvm.attempts._by_pairs", lambda *_: [])
-    monkeypatch.setattr("jaxsvm.attempts._by_cycles", lambda *_: [])
 
 
 @pytest.fixture

@@ -28,7 +28,8 @@ def linear(weights, bias=0.0, labels=(0, 1), **changes):
         weights=np.array(weights, float),
         bias=np.array(bias),
         support=np.array([1, 2]),
-        dual_coef=np.array([-1.0, 1.0]),
+        coefficients=np.array([-1.0, 1.0]),
+        support_classes=None,
         support_vectors=None,
         kernel=None,
         objective=1.0,
@@ -82,7 +83,7 @@ def test_lines_lie_where_the_score_is_minus_one_zero_and_one():
 
 def test_one_class_kernel_boundary_is_its_circle():
     kernel = {"kernel": Kernel("rbf", 1.0), "weights": None, "support_vectors": X[2:3]}
-    ball = {"support": np.array([2]), "dual_coef": np.ones(1), "loss": "one_class"}
+    ball = {"support": np.array([2]), "coefficients": np.ones(1), "loss": "one_class"}
     model = replace(linear([0, 0], -np.exp(-1), labels=()), **kernel, **ball)
     ax = plots.decision_regions(model, scipy.sparse.csr_array(X))
     radii = [np.linalg.norm(line.vertices - X[2], axis=1) for line in contours(ax)]

@@ -31,11 +31,11 @@ def test_a_stopped_search_resumes_with_the_same_results(tmp_path, monkeypatch, j
     whole = jaxsvm.grid_search(**SEARCH | judge, checkpoint=tmp_path / "whole")
     train, trained = Trainer.train, []
 
-    def stops_once(self, candidates, *more):
-        trained.append(candidates[0][0].C)
+    def stops_once(self, runs):
+        trained.append(runs.settings[0].C)
         if len(trained) == 3:
             raise KeyboardInterrupt
-        return train(self, candidates, *more)
+        return train(self, runs)
 
     monkeypatch.setattr(Trainer, "train", stops_once)
     with pytest.raises(KeyboardInterrupt):

@@ -84,7 +84,7 @@ def test_leaves_keep_their_names(two):
 
 
 def test_one_vs_one_predicts_many_classes_in_blocks(three, monkeypatch):
-    monkeypatch.setattr("jaxsvm._api.model.BLOCK_SCORES", 2**18)
+    monkeypatch.setattr("jaxsvm._data.prediction.BLOCK_SCORES", 2**18)
     rng, pairs = np.random.default_rng(0), list(itertools.combinations(range(80), 2))
     model = dataclasses.replace(
         fit(*three, multiclass="ovo"),

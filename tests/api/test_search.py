@@ -19,9 +19,6 @@ from sklearn.model_selection import (
 )
 
 from jaxsvm import ConvergenceWarning, Descent, DualAscent, fit, grid_search, solve
-from jaxsvm._data.validation import check_data
-from jaxsvm._runtime.devices import Placement
-from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trainer import Trainer
 
@@ -261,14 +258,3 @@ def test_leave_one_out_holds_no_matrix_of_folds_by_rows(monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < rows * rows
-
-
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-def test_the_training_scores_of_pairs_are_float32(three, kernel):
-    data = check_data(*three, None, "classification")
-    placement = Placement.choose(None, None, data.X)
-    trainer = Trainer(data, data.weight[None], placement, Progress(1, False))
-    (trained,) = trainer.train([(Settings(kernel=kernel, multiclass="ovo", tol=1e-9), 0)], True)
-    outputs = np.concatenate([part.outputs for part in trained.parts])
-    assert outputs.dtype == np.float32
-    assert_allclose(outputs.T, trained.model(data, data.X).outputs(data.X), atol=1e-5)

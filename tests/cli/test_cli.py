@@ -282,6 +282,7 @@ def test_every_lazy_name_loads():
 
 
 def test_the_main_job_ends_with_a_table_and_a_test_score():
-    *table, last = python("-m", "jaxsvm", env=os.environ | {"XDG_CACHE_HOME": "c"}).splitlines()
+    optimised = {"XDG_CACHE_HOME": "c", "XLA_FLAGS": ""}
+    *table, last = python("-m", "jaxsvm", env=os.environ | optimised).splitlines()
     assert sum(line.endswith("*") for line in table) == 1
     assert float(last.removeprefix("Test accuracy: ")) > 0.95

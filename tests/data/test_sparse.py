@@ -150,5 +150,7 @@ def test_an_offset_on_a_full_column_moves_only_the_intercept():
     rng = np.random.default_rng(0)
     words = scipy.sparse.random_array((60, 2000), density=0.01, rng=rng)
     y, column = np.arange(60) % 2, rng.random((60, 1))
-    near, far = (fit(scipy.sparse.hstack([words, column + t]), y, tol=1e-8) for t in (0, 1.7e9))
+    near = fit(scipy.sparse.hstack([words, column]), y, tol=1e-8)
+    # So large an intercept is itself rounded by 1e-7, and the proof allows for that.
+    far = fit(scipy.sparse.hstack([words, column + 1.7e9]), y, tol=1e-6)
     np.testing.assert_allclose(far.weights, near.weights, atol=1e-3)

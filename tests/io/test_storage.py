@@ -23,7 +23,7 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(48, 4))
 TWO, THREE = (X[:, 0] + X[:, 1] > 0).astype(int), np.digitize(X[:, 0], [-0.5, 0.5])
 WIDE = scipy.sparse.random_array((48, 600), density=0.02, rng=RNG, format="csr")
-VERSION_1 = Path(__file__).parent / "models" / "version-1.safetensors"
+VERSION_1 = Path(__file__).parents[1] / "models" / "version-1.safetensors"
 
 
 def cauchy(x, z):
@@ -140,7 +140,7 @@ def test_no_flipped_bit_goes_unnoticed(path):
     [
         (pickle.dumps({"weights": [1.0]}), "is not a jaxsvm model"),
         (safetensors.numpy.save({"weights": np.ones(2)}), "but not a jaxsvm model"),
-        (safetensors.numpy.save({}, {"format": "jaxsvm model", "version": "2"}), "2.*upgrade"),
+        (safetensors.numpy.save({}, {"format": "jaxsvm model", "version": "99"}), "99.*upgrade"),
     ],
     ids=["pickle", "foreign", "newer"],
 )

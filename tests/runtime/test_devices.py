@@ -1,5 +1,6 @@
 """Several devices and several processes give what one device gives."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -21,7 +22,7 @@ from scripts import cases
 import jaxsvm
 from jaxsvm._runtime.devices import Placement
 
-SCRIPTS = Path(__file__).with_name("scripts")
+SCRIPTS = Path(__file__).parents[1] / "scripts"
 alone = functools.cache(cases.run)
 
 
@@ -85,7 +86,7 @@ def test_two_processes_survive_a_death_and_equal_one(tmp_path):
     first, second = two_processes(tmp_path, "all", die="")
     assert first == second
     assert 0 < first["scored"] < 2 * 3 * len(cases.GRID["C"])
-    for name in cases.CASES:
+    for name in cases.ON_HOSTS:
         np.testing.assert_allclose(first["results"][name], alone(name), rtol=1e-6, atol=1e-3)
 
 
@@ -104,32 +105,35 @@ class Seen(Exception):
 
 
 @pytest.fixture
-def round_of(monkeypatch, batched):
-    """Return a job's compiled round with its arguments, without running it."""
-    over_lanes = Placement.over_lanes
+def round_of(monkeypatch):
+    """Return the compiled round of a GPU's plan with its arguments, without running it."""
+    over_cells = Placement.over_cells
 
     def stop(self, function, quick):
         def seen(*arguments):
-            raise Seen(over_lanes(self, function, quick), function, arguments)
+            raise Seen(over_cells(self, function, quick), function, arguments)
 
-        return seen if function.__name__ == "_advance" else over_lanes(self, function, quick)
+        return seen if function.__name__ == "_advance" else over_cells(self, function, quick)
+
+    def on_gpu(*arguments, choose=Placement.choose):
+        return dataclasses.replace(choose(*arguments), platform="gpu")
 
     def capture(name):
         X, y, keywords = PROGRAMS[name]
-        monkeypatch.setattr(Placement, "over_lanes", stop)
+        monkeypatch.setattr(Placement, "over_cells", stop)
+        monkeypatch.setattr(Placement, "choose", on_gpu)
         with pytest.raises(Seen) as caught:
-            jaxsvm.fit(X, y, **keywords)
+            jaxsvm.grid_search(X, y, {"C": [0.1, 1]}, cv=2, **keywords)
         return caught.value.args
 
     return capture
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_every_solver_lowers_for_accelerators_in_full_precision(monkeypatch, round_of, name):
-    monkeypatch.setattr(Placement, "on_cpu", False)
+def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
     _, function, arguments = round_of(name)
     leaves, structure = jax.tree.flatten(arguments)
-    single = [jax.ShapeDtypeStruct(np.shape(x), jax.numpy.result_type(x)) for x in leaves]
+    single = [jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves]
 
     def flat(*leaves):
         return jax.tree.leaves(jax.vmap(function, (None, 0))(*structure.unflatten(leaves)))

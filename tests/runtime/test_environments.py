@@ -143,6 +143,7 @@ CONTAINERS = {
 @pytest.mark.parametrize("version", CONTAINERS)
 def test_the_limits_of_a_container_hold(tmp_path, monkeypatch, version):
     monkeypatch.setattr(limits, "ROOT", tmp_path)
+    monkeypatch.setattr(limits, "memory", limits.memory.__wrapped__)  # past its cache
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert limits.cores() == 64
     for name, text in CONTAINERS[version].items():

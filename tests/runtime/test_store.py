@@ -28,7 +28,11 @@ pytestmark = pytest.mark.quick
 
 TABLE = np.arange(3, dtype=np.float32)
 POLY = Kernel("poly", 0.5, 1.0, 2)
-values = compiled(Kernel.values)
+from_products = compiled(Kernel.from_products)
+
+
+def values(kernel, products):
+    return from_products(kernel, products, None, None)
 
 
 def check_anew(kernel=POLY, table=TABLE):
@@ -127,7 +131,7 @@ def test_a_changed_source_neither_reads_nor_spoils_old_entries(folder, tmp_path,
     shutil.copytree(fingerprints.PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(fingerprints, "PACKAGE", package)
     check_anew()
-    with (package / "solvers" / "base.py").open("a") as file:
+    with (package / "_solvers" / "base.py").open("a") as file:
         file.write("LONGEST_ROUND = 1\n")
     check_anew(table=TABLE[:2])  # this process may now hold code of both versions
     assert len(list(folder.iterdir())) == 1
@@ -181,7 +185,7 @@ def test_what_a_user_wrote_is_never_stored(folder):
     for foreign in (Kernel(jnp.dot), Kernel(lambda x, z: x @ z).afresh(), Descent(optax.sgd)):
         pick(True, foreign, foreign)
     compiled(lambda x: x + 1)(TABLE)
-    compiled(jax.vmap(Kernel.values, (None, 0)))(POLY, TABLE)
+    compiled(jax.vmap(Kernel.from_products, (None, 0, 0, 0)))(POLY, TABLE, None, None)
     assert not folder.exists()
     pick(True, POLY, POLY)
     assert len(list(folder.iterdir())) == 1

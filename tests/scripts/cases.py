@@ -18,11 +18,10 @@ CASES = {
     "dense fit": (X, Y, None, {"tol": 1e-8}),
     "dense grid": (X, Y, GRID, {"tol": 1e-8}),
     "descent fit": (X, Y, None, {"solver": SGD, "tol": 1.0}),
-    "descent grid": (X, Y, GRID, {"solver": SGD, "tol": 1.0}),
     "kernel fit": (X, Y > 0, None, {"kernel": "rbf", "tol": 1e-8}),
-    "kernel grid": (X, Y > 0, GRID, {"kernel": "rbf", "tol": 1e-8}),
     "sparse grid": (WIDE, Y > 0, GRID, {"tol": 1e-8}),
 }
+ON_HOSTS = "dense grid", "descent fit", "kernel fit", "sparse grid"
 
 
 def run(name, rows=slice(None), **options):

@@ -22,7 +22,8 @@ def recording(function, structure, *rest):
         if function.__name__ == "_advance" and name not in programs:
             text = program.jitted.lower(*leaves).compile().as_text()
             pattern = r"= (.*?) (all-gather|all-reduce|all-to-all|collective-permute)[-\w]*\("
-            matrix = structure.unflatten(leaves)[0][0].features.matrix
+            matrix = structure.unflatten(leaves)[0][1].operator.matrix
+            matrix = getattr(matrix, "data", matrix)  # the entries of sparse rows
             programs[name] = {
                 "devices": len(matrix.devices()),
                 "exchanges": re.findall(pattern, text),

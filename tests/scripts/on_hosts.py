@@ -15,8 +15,8 @@ jax.distributed.initialize(
     num_processes=2,
     process_id=number,
     coordinator_bind_address=f"127.0.0.1:{port}",
-    heartbeat_timeout_seconds=20,
-    shutdown_timeout_seconds=20,
+    heartbeat_timeout_seconds=10,
+    shutdown_timeout_seconds=10,
 )
 rows = slice(71, None) if number else slice(71)
 scored = 0
@@ -33,5 +33,5 @@ def accuracy(true, predicted):
 accuracy.__wrapped__ = operator.eq  # a checkpoint knows the score by this, not by the counter
 results = {"dense grid": cases.run("dense grid", rows, checkpoint=folder, scoring=accuracy)}
 if mode == "all":
-    results |= {name: cases.run(name, rows) for name in cases.CASES if name != "dense grid"}
+    results |= {name: cases.run(name, rows) for name in cases.ON_HOSTS if name != "dense grid"}
 print(json.dumps({"results": results, "scored": scored}))

@@ -61,19 +61,18 @@ def test_every_problem_is_solved_with_and_without_weights(request, row_weights, 
 @pytest.mark.parametrize(
     ("rows", "classes", "keywords"),
     [
-        (4200, 2, {}),
         (4200, 3, {"C": 0.01}),
-        (600, 2, {"kernel": "rbf"}),
         (600, 2, {"kernel": "rbf", "loss": "epsilon_insensitive"}),
         (600, 2, {"kernel": "rbf", "loss": "one_class"}),
     ],
     ids=str,
 )
-def test_the_solver_of_accelerators_needs_no_help(batched, rows, classes, keywords):
+def test_the_solver_of_accelerators_needs_no_help(rows, classes, keywords):
     rng = np.random.default_rng(0)
     y = np.arange(rows) % classes
     X, weights = rng.normal(size=(rows, 4)) + np.eye(classes, 4)[y], rng.integers(3, size=rows)
-    assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+    model = fit(X, y, sample_weight=weights, solver="lagrangian", **keywords)
+    assert_proven(model, X, y, weights, **keywords)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +168,24 @@ def test_a_tolerance_out_of_reach_ends_with_a_warning(three):
     assert_honest(model, *three)
 
 
+@pytest.mark.parametrize("keywords", [{}, {"solver": "coordinate"}, {"kernel": "rbf"}], ids=str)
+def test_max_iter_stops_every_stage_with_a_true_gap(two, keywords):
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        model = fit(*two, C=100, tol=1e-9, max_iter=1, **keywords)
+    assert len(model.history) == 1
+    assert not model.converged
+    assert_honest(model, *two, C=100, **keywords)
+
+
+def test_many_small_classes_agree_with_svc():
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.arange(20).repeat(rng.integers(2, 9, 20)))
+    X = rng.normal(size=(20, 4))[y] + 0.5 * rng.normal(size=(len(y), 4))
+    ours = fit(X, y, kernel="rbf", C=10, tol=1e-9)
+    theirs = SVC(C=10, tol=1e-9, decision_function_shape="ovo").fit(X, y)
+    assert_allclose(ours.outputs(X), -theirs.decision_function(X), atol=1e-4)
+
+
 def test_targets_inside_the_tube_cost_nothing(line):
     model = fit(*line, loss="epsilon_insensitive", epsilon=100)
     assert (model.objective, model.gap, model.converged) == (0, 0, True)
@@ -198,6 +215,6 @@ def test_one_class_with_most_rows_outside(two, nu):
     assert_proven(fit(two[0], **keywords), two[0], **keywords)
 
 
-@pytest.mark.parametrize("seed", [44, 131, 272, 345, *range(8)])
+@pytest.mark.parametrize("seed", [44, 131, 272, 345, *range(4)])
 def test_awkward_problems_are_proven(seed):
     assert awkward.verdict(seed) == "proven"

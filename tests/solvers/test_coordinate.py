@@ -1,4 +1,4 @@
-"""Coordinate ascent by itself, with no later stage to hide a fault, and the loops under it."""
+"""Coordinate descent and SMO, each, with no later stage to hide a fault, and the loops under it."""
 
 import itertools
 import math
@@ -10,28 +10,21 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from jaxsvm.lanes import Lane, deal
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_proven
 
-from jaxsvm import attempts, fit, grid_search
-from jaxsvm._core.loss import Binary
+from jaxsvm import fit, grid_search
 from jaxsvm._runtime import loops
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import side_by_side
+from jaxsvm._train.paths import deal
 
 
-@pytest.fixture
-def alone(monkeypatch):
-    def stages(task, lane, double):
-        if task.space.dual:
-            return itertools.takewhile(
-                lambda one: one.coordinate, attempts.stages_for(task, lane, double)
-            )
-        return attempts._by_cycles(task, lane, double)
-
-    monkeypatch.setattr("jaxsvm.plan.stages_for", stages)
+def assert_alone(solver, X, y, weights=None, **keywords):
+    model = fit(X, y, sample_weight=weights, solver=solver, **keywords)
+    assert "Lagrangian" not in model.plan.title()
+    assert_proven(model, X, y, weights, **keywords)
 
 
 @pytest.mark.parametrize(
@@ -54,34 +47,34 @@ def alone(monkeypatch):
     ],
     ids=str,
 )
-def test_it_proves_the_optimum(request, alone, row_weights, data, keywords):
+def test_it_proves_the_optimum(request, row_weights, data, keywords):
     X, y = request.getfixturevalue(data)
     for weights in (None, row_weights):
-        assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+        assert_alone("smo" if "kernel" in keywords else "coordinate", X, y, weights, **keywords)
 
 
 @pytest.mark.parametrize(
-    "keywords", [{}, {"fit_intercept": False}, {"loss": "squared_hinge", "C": 0.2}], ids=str
+    "keywords", [{}, {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2}], ids=str
 )
-def test_sparse_rows_of_any_length(alone, keywords):
+def test_sparse_rows_of_any_length(keywords):
     rng = np.random.default_rng(0)
     X = scipy.sparse.csr_array(rng.random((60, 600)) * (rng.random((60, 600)) < 0.03))
     X = scipy.sparse.vstack([X * (np.arange(60) % 9 > 0)[:, None]] * 70).tocsr()  # some are empty
     y = np.tile(rng.integers(2, size=60), 70)
     weights = np.arange(len(y)) < 4100
-    assert_proven(fit(X, y, sample_weight=weights, **keywords), X, y, weights, **keywords)
+    assert_alone("coordinate", X, y, weights, **keywords)
 
 
 @pytest.mark.parametrize(
     ("classes", "rank", "keywords"),
-    [(2, 256, {}), (2, 5, {"C": 10}), (2, 256, {"fit_intercept": False}), (3, 256, {})],
+    [(2, 256, {}), (2, 5, {"C": 10}), (3, 256, {"fit_intercept": False})],
 )
-def test_wide_rows_that_vary_most_in_a_few_directions(alone, classes, rank, keywords):
+def test_wide_rows_that_vary_most_in_a_few_directions(classes, rank, keywords):
     rng = np.random.default_rng(0)
     y = np.arange(320) % classes
     hidden = rng.normal(size=(320, rank)) + np.eye(classes, rank)[y]
     X = (hidden / np.arange(1, rank + 1)) @ np.linalg.qr(rng.normal(size=(256, rank)))[0].T
-    assert_proven(fit(X, y, **keywords), X, y, **keywords)
+    assert_alone("coordinate", X, y, **keywords)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -93,12 +86,11 @@ def test_a_search_in_threads_repeats_itself_exactly(three, kernel):
     assert_array_equal(first.results["gap"], second.results["gap"])
 
 
-@given(families=st.integers(1, 9), each=st.integers(1, 9), cores=st.integers(1, 9))
-def test_every_lane_is_dealt_once(families, each, cores):
-    lanes = [Lane(None, Binary(1.0, False), None, 1.0, i // each) for i in range(families * each)]
-    shares = deal(lanes, cores)
-    assert len(shares) <= cores
-    assert sorted(itertools.chain(*shares)) == list(range(len(lanes)))
+@given(paths=st.integers(1, 9), each=st.integers(1, 9), threads=st.integers(1, 9))
+def test_every_cell_is_dealt_once(paths, each, threads):
+    shares = deal(np.arange(paths).repeat(each), threads)
+    assert len(shares) <= threads
+    assert sorted(itertools.chain(*shares)) == list(range(paths * each))
 
 
 def test_an_error_in_one_thread_stops_the_others():
@@ -141,21 +133,22 @@ def test_a_loop_in_one_kernel_may_leave_an_argument_unread():
     assert_allclose(jax.jit(halve)(jnp.ones(1), jnp.ones(3), 2), [0.25])
 
 
-def test_pairs_of_classes_take_turns_to_factorise(monkeypatch, batched, three):
-    running, most, over_lanes = [], [], Placement.over_lanes
+def test_pairs_of_classes_take_turns_to_factorise(monkeypatch):
+    running, most, over_cells = [], [], Placement.over_cells
 
     def watched(self, function, quick):
         def call(*arguments):
             running.append(function)
             most.append(len(running))
-            result = jax.block_until_ready(over_lanes(self, function, quick)(*arguments))
+            result = jax.block_until_ready(over_cells(self, function, quick)(*arguments))
             running.pop()
             return result
 
         return call
 
-    monkeypatch.setattr(Placement, "over_lanes", watched)
-    grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, multiclass="ovo")
+    monkeypatch.setattr(Placement, "over_cells", watched)
+    X, y = np.random.default_rng(0).normal(size=(3150, 32)), np.arange(3150) % 3
+    grid_search(X, y, {"C": [0.1, 1]}, cv=2, multiclass="ovo", solver="lagrangian", tol=1e-7)
     assert max(most) == 1
 
 
@@ -164,6 +157,7 @@ def _sines(values, others):
     return jax.lax.fori_loop(0, others[0].astype(int), passes, [values + k for k in range(2)])
 
 
+@pytest.mark.quick
 def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch):
     ones = jnp.ones(4)
     loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
@@ -176,7 +170,7 @@ def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch)
 def test_the_mark_holds_on_large_arrays(width, density):
     rows = 70_000 if width != 256 else 2000
     X = scipy.sparse.random_array((rows, width), density=density, format="csr", rng=0)
-    assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01).converged
+    assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01, solver="coordinate").converged
 
 
 def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):

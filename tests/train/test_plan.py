@@ -1,0 +1,79 @@
+"""The plan is a pure function of a job's shape and the devices, so nothing here compiles."""
+
+from dataclasses import replace
+
+import jax
+import pytest
+
+from jaxsvm._core.loss import Binary, WestonWatkins
+from jaxsvm._runtime.devices import Placement
+from jaxsvm._train.plan import SOLVERS, Job, Representation, make_plan, small_plan
+
+pytestmark = pytest.mark.quick
+
+TABLE = Job(Binary(1.0, False), False, True, True, None, 50_000, 100, cells=50, stiffness=1)
+JOBS = {
+    "table": TABLE,
+    "lasso": replace(TABLE, lasso=True),
+    "text": replace(TABLE, features=10**6, stored=80.0),
+    "wide": replace(TABLE, rows=3000, features=10**5),
+    "kernel": replace(TABLE, linear=False, rows=5000),
+    "joint kernel": replace(TABLE, linear=False, rows=1000, loss=WestonWatkins(1.0, False, 1.0, 3)),
+    "large kernel": replace(TABLE, linear=False, rows=200_000),
+}
+
+
+def placed(platform, memory=16e9):
+    return Placement(tuple(jax.devices()[:1]), memory, platform, cores=2)
+
+
+def solvers(plan):
+    return list(dict.fromkeys(stage.solver.name for stage in plan.stages))
+
+
+@pytest.mark.parametrize(
+    ("name", "representation", "on_cpu"),
+    [
+        ("table", Representation.DENSE, ["coordinate", "lagrangian"]),
+        ("lasso", Representation.DENSE, ["lagrangian"]),
+        ("text", Representation.SPARSE, ["coordinate", "lagrangian"]),
+        ("wide", Representation.GRAM, ["smo", "lagrangian"]),
+        ("kernel", Representation.GRAM, ["smo", "lagrangian"]),
+        ("joint kernel", Representation.GRAM, ["lagrangian"]),
+        ("large kernel", Representation.WORKING_SETS, ["smo"]),
+    ],
+)
+def test_the_representation_and_the_order_of_solvers(compiles, name, representation, on_cpu):
+    for platform, expected in ("cpu", on_cpu), ("gpu", ["lagrangian"]):
+        plan = make_plan(JOBS[name], placed(platform))
+        assert (plan.representation, solvers(plan)) == (representation, expected)
+        assert plan.stages[-1].double
+        assert small_plan(JOBS[name], placed(platform)) is None
+    assert not compiles
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_a_named_solver_runs_alone(name):
+    job = replace(TABLE, rows=5000, solver=SOLVERS[name])
+    assert solvers(make_plan(job, placed("cpu"))) == [name]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_tight_tolerance_rules_float32_out(name):
+    plan = make_plan(replace(JOBS[name], tol=1e-9), placed("cpu"))
+    assert all(stage.double for stage in plan.stages)
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_small_fits_of_like_sizes_share_a_shape(linear):
+    jobs = [replace(TABLE, linear=linear, rows=n, features=n // 8, cells=1) for n in (20, 60)]
+    first, second = (small_plan(job, placed("cpu")) for job in jobs)
+    assert first.shape == second.shape
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+@pytest.mark.parametrize("rows", [60, 500, 900, 5000, 200_000])
+def test_a_kernel_job_has_a_float64_stage_in_any_memory(platform, rows):
+    for power in range(6, 36):
+        plan = make_plan(replace(JOBS["kernel"], rows=rows), placed(platform, 2.0**power))
+        assert any(stage.double for stage in plan.stages)

@@ -37,9 +37,9 @@ def l2_penalty(weights: Array) -> Array:
     return jnp.sum(weights**2) / 2
 
 
-def primal(penalty: Array, losses: Array, prices: ArrayLike) -> Array:
+def primal(penalty: ArrayLike, losses: Array, prices: ArrayLike) -> Array:
     """Return the penalty plus each row's loss at its price."""
-    return penalty + jnp.sum(prices * losses)
+    return jnp.add(penalty, jnp.sum(prices * losses))
 
 
 def dual(alpha: Array, squared_norm: Array) -> Array:

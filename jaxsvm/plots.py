@@ -160,7 +160,7 @@ def grid_scores(search: Search, column: str = "score", *, ax: Axes | None = None
     ax.figure.colorbar(image, ax=ax, label=column)
     ax.add_patch(Rectangle((best[1] - 0.5, best[0] - 0.5), 1, 1, fill=False, color="red", lw=2))
     if max(table.shape) <= _MOST_TICKS:
-        for row, place in np.argwhere(np.isfinite(table)):
+        for row, place in np.argwhere(np.isfinite(table)).tolist():
             value = table[row, place]
             ink = "black" if value > np.mean(image.get_clim()) else "white"
             ax.text(place, row, f"{value:.3g}", color=ink, size=8, ha="center", va="center")

@@ -130,8 +130,19 @@ def solve(
     conditions[UNSOUND_KERNEL] = sound
     _require(conditions)
     vectors = None if kernel.kind in ("linear", "precomputed") else rows
-    arrays = _joined(found, cell, conditions, convex)
-    return Solved(*arrays, kernel, vectors, setup.strategy, classes)
+    weights, bias, dual_coef, objective, gap, converged = _joined(found, cell, conditions, convex)
+    return Solved(
+        weights,
+        bias,
+        dual_coef,
+        objective,
+        gap,
+        converged,
+        kernel,
+        vectors,
+        setup.strategy,
+        classes,
+    )
 
 
 def _represented(rows: Rows, settings: Settings) -> Rows:

@@ -177,7 +177,7 @@ def _constraints(problem: Problem) -> Array | bool:
 def _with_boundary_inside(
     problem: Problem, model: Candidate, bias: Array, scores: Array, room: Array
 ) -> tuple[Array, Array]:
-    """Lift a one-class model, so that rows on its boundary are inliers however a prediction rounds."""
+    """Lift a one-class model, so that rows on its boundary are inliers despite rounding."""
     if not isinstance(problem.loss, OneClass) or problem.frozen is not None:
         return bias, scores
     inside = (model.multipliers < problem.loss.C) & (problem.weight > 0)[None]

@@ -33,7 +33,7 @@ class Kernel:
     @property
     def proven(self) -> bool:
         """Whether its kind makes the kernel positive semidefinite."""
-        return self.kind in ("linear", "rbf") or (self.kind == "poly" and self.coef0 >= 0)
+        return self.kind in ("linear", "rbf") or (self.kind == "poly" and bool(self.coef0 >= 0))
 
     @property
     def indefinite(self) -> Any:

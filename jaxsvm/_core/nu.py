@@ -35,7 +35,8 @@ class Nu(Loss):
         upward, half = self.upward(y), self.budget(weight) / 2
         sides = [weight[None] * side for side in (upward, ~upward)]
         room = self.C * jnp.minimum(sides[0].sum(), sides[1].sum())
-        balanced = jnp.where(upward, *(with_total(multipliers, w, half, self.C) for w in sides))
+        up, down = (with_total(multipliers, w, half, self.C) for w in sides)
+        balanced = jnp.where(upward, up, down)
         return jnp.where(half <= room * (1 + ROUNDING * jnp.finfo(y.dtype).eps), balanced, jnp.nan)
 
 

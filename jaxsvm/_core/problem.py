@@ -219,7 +219,7 @@ class Problem:
         return jax.grad(lambda s: -self.total(multipliers * self.violations(s)))(scores)
 
     def change(self, multipliers: Array) -> Array:
-        """Return the part of the multipliers that makes the model: in a working set, their change."""
+        """Return the multipliers that make the model: in a working set, their change."""
         return multipliers if self.frozen is None else multipliers - self.frozen.multipliers
 
     def imbalance(self, multipliers: Array) -> Array:

@@ -81,7 +81,7 @@ class Dataset:
         return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
 
     def subset(self, rows: np.ndarray, number: int) -> "Dataset":
-        """Return the data set for some rows alone. `number` picks the kernel's numbers in a stack."""
+        """Return the data set of some rows. `number` picks the kernel's numbers in a stack."""
         other = copy.copy(self)
         other.rows, other._kept, other._lock = rows, {}, threading.RLock()
         other.kernel = jax.tree.map(
@@ -93,7 +93,7 @@ class Dataset:
         return other
 
     def on_host(self) -> "Dataset":
-        """Fetch rows that lie on devices or with other processes: in a kernel, any meets any other."""
+        """Fetch rows from devices or other processes: in a kernel, any meets any other."""
         if isinstance(self.X, jax.Array | Spread):
             self.X = np.asarray(self.X[:])
         return self

@@ -1,4 +1,4 @@
-"""Products with a kernel matrix that is too large to hold, kept up to date as coefficients change."""
+"""Products with a kernel matrix too large to hold, kept up to date as coefficients change."""
 
 import jax.numpy as jnp
 import numpy as np

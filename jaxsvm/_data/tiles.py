@@ -130,6 +130,7 @@ class Tiles:
     def blocks(self, X: Matrix, rows: np.ndarray, size: int | None = None) -> Iterator[Block]:
         """Yield some rows of X in blocks of one size. The last is padded."""
         size = size or self._size(X, len(rows))
+        block: _Picked | scipy.sparse.csr_array | np.ndarray | Array
         for start in range(0, len(rows), size):
             chosen = np.resize(rows[start : start + size], size)
             if self.kernel.kind == "precomputed":
@@ -155,7 +156,7 @@ class Tiles:
 
     def product(self, basis: Basis, blocks: Iterable[Block]) -> np.ndarray:
         """Return Σⱼ cⱼ k(zⱼ, x) in float64 for the rows x of blocks, shape (outputs, rows)."""
-        totals: list[tuple[Array, int]] = []
+        totals: list[tuple[Array | np.ndarray, int]] = []
         kernel, on_device = jax.device_put(self._numbers), self._on_device
         for block in blocks:
             total = np.zeros((block.rows.shape[0], basis[0][1].shape[1]), self.dtype)
@@ -166,7 +167,7 @@ class Tiles:
                 else:
                     total = _add_product(total, self.values(block, other), coefficients)
             if len(totals) > 1:
-                totals[-2][0].block_until_ready()  # so that few blocks are alive at once
+                jax.block_until_ready(totals[-2][0])  # so that few blocks are alive at once
             totals.append((total, block.count))
         return np.concatenate([np.asarray(t)[:count].T for t, count in totals], 1, dtype=np.float64)
 

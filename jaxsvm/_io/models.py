@@ -207,8 +207,10 @@ def _check(model: Model) -> None:
     for name, (array, shape) in expected.items():
         if (found := getattr(array, "shape", None)) != shape:
             raise ValueError(f"{name} has shape {found}, where the rest needs {shape}")
+        if array is None:
+            continue
         values = array.data if scipy.sparse.issparse(array) else array
-        if array is not None and not np.isfinite(values).all():
+        if not np.isfinite(values).all():
             raise ValueError(f"{name} holds NaN or inf")
     if paired and not np.isin(model.support_classes, np.arange(classes)).all():  # type: ignore[arg-type]
         raise ValueError("support_classes holds something other than class numbers")

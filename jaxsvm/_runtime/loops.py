@@ -74,7 +74,7 @@ def one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
         unsound, result = whole_loop(*args)
         unsound = set_xla_metadata(unsound, xla_cpu_small_call="true", inlineable="false")
         (*others, last), structure = jax.tree.flatten(result)
-        return structure.unflatten([*others, jnp.where(unsound, jnp.nan, last)])
+        return jax.tree.unflatten(structure, [*others, jnp.where(unsound, jnp.nan, last)])
 
     return marked
 

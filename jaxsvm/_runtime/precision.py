@@ -36,7 +36,7 @@ def in_float64(function: Callable[..., T], *arguments: Any) -> T:
 
     leaves = lax.stop_gradient([*outer.values(), *jax.tree.leaves(arguments)])
     results = _call.bind(*leaves, function=flat, results=tuple(traced.out_avals))
-    return jax.tree.structure(shapes).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _run(*leaves: Array, function: Flat, results: Any) -> list[Array]:

@@ -114,7 +114,8 @@ def solve_cells(
     def solve(cell: Cell) -> tuple[Solution, Array]:
         problem, own = cell.problem(shared), cell.solver or solver
         state = own.init(problem, geometry, problem.blank())
-        state, history, _ = advance(own, problem, geometry, state, *jnp.int32([0, steps]), kept)
+        clock, most = jnp.int32(0), jnp.int32(steps)
+        state, history, _ = advance(own, problem, geometry, state, clock, most, kept)
         return own.solution(problem, geometry, state), history
 
     return over_first_axis(solve, cells)

@@ -119,7 +119,7 @@ def _moved(problem: Problem, solution: Solution, outside: Array, moves: Moves) -
     weights: Any = solution.weights
     bias, loss = solution.bias, problem.loss
     problem = replace(problem, rho=solution.rho)
-    if weights is not None:
+    if weights is not None and moves[0] is not None:
         weights += jnp.where(problem.penalty.lasso is not None and weights == 0, 0, moves[0])
     shifted = loss.project(outside + moves[2])
     alpha = solution.multipliers + (shifted - lax.stop_gradient(shifted))

@@ -61,7 +61,7 @@ class Queue:
         solved: Any,
         rising: bool,
     ) -> None:
-        self._C: Any = cells.loss.C
+        self._C = np.asarray(cells.loss.C)
         self._squared, self._paths, self._rising = cells.loss.squared, paths, rising
         self._earlier, self._solved = earlier, solved
         self.waiting = sorted(share.tolist(), key=lambda cell: rising and self._C[cell])

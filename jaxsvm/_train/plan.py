@@ -44,7 +44,7 @@ SPLIT_BYTES = 2**20
 # Small problems, which one float64 program solves from cold.
 SMALL_ROWS = 2048
 SMALL_UNKNOWNS, SMALL_NEWTON_ROWS = 132, 512
-"""Up to so many unknowns, Newton's method on a sample of so many rows takes a millisecond a step."""
+"""Up to so many unknowns, Newton's method on so many sampled rows takes a millisecond a step."""
 LONE_ROWS, LONE_WIDTHS = (128, 512, 2048), (8, 32, 128)
 """A lone small fit is padded to one of these few shapes, as a compile outweighs all its work."""
 TINY_ROWS, MANY_CELLS, TINY_STIFFNESS = 256, 64, 100
@@ -74,7 +74,7 @@ DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
 """Deflation pays from this width, and dense rows above that one are too long for one visit. More
 short rows than these do not stay in a cache."""
 DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
-"""On a matrix this small with so large a C, float64 at once costs less than a likely second stage."""
+"""On so small a matrix with so large a C, float64 at once beats a likely second stage."""
 DOUBLE_DESCENT_ENTRIES = 2**20
 """On a CPU, float64 costs an Optax solver little on data this small."""
 HASTY, BRIEF, PATIENT, LAST_RESORT = 2, 12, 100, 600
@@ -83,7 +83,7 @@ of the last."""
 
 # The batch.
 CPU_CELL_BYTES, CPU_CELLS, MOST_CELLS = 6e8, 16, 128
-"""A CPU gains nothing from more bytes or cells in flight, and its products want at least so many."""
+"""A CPU gains nothing from more bytes or cells in flight, and its products want so many."""
 ROUND_OPERATIONS, CONTENDED_OPERATIONS, ACCELERATION = 2e10, 2e8, 100
 """A round lasts tenths of a second on a CPU, and far less while cells wait for a place."""
 COMPILE_OPERATIONS = 4e9
@@ -322,7 +322,7 @@ class Plan:
 
 
 def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
-    """Plan a job on one subset of the rows, whose cells run in a pool. `double` rules float32 out."""
+    """Plan a job on one subset of rows, whose cells run in a pool. `double` bars float32."""
     gram = job.working_set or _on_gram(job)
     rows = job.rows
     if rows <= SMALL_ROWS and not job.fixed and not job.working_set:
@@ -437,7 +437,7 @@ def _on_gram(job: Job) -> bool:
 
 
 def _padded_features(job: Job, rows: int) -> int:
-    """Pad dense rows to whole vector registers, and small data so that like widths share a program."""
+    """Pad dense rows to whole registers, and small data so that like widths share a program."""
     width = job.features
     if job.fixed or job.stored is not None:
         return width

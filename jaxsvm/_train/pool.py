@@ -96,7 +96,7 @@ class Pool:
                 following = queue.finish(slots[slot], index(found, slot))
                 live[slot] = fresh[slot] = following is not None
                 slots[slot] = slots[slot] if following is None else following
-            narrower = self.plan.narrowed(len(slots), live.sum(), self.width.operations)
+            narrower = self.plan.narrowed(len(slots), int(live.sum()), self.width.operations)
             if live.any() and not fixed and narrower < len(slots):
                 kept = np.argsort(~live, kind="stable")[:narrower]
                 slots, live, fresh = slots[kept], live[kept], fresh[kept]

@@ -39,7 +39,8 @@ def prove_cells(
             """Apply a function to the cells, a few at a time."""
             program = placement.over_cells(function, plan.slight(width))
             program = one_at_a_time(program, outputs > 1 and width > 1)
-            length, whole = len(arguments[0].tol), []
+            length = len(arguments[0].tol)
+            whole: list[Any] = []
 
             def some(start: int) -> None:
                 chosen = np.minimum(np.arange(start, start + width), length - 1)

@@ -172,6 +172,7 @@ def _solve(setup: Setup, inputs: Inputs, cells: Cell) -> tuple[Solution, KernelS
         return _proven_as_it_stands(problem, model)
 
     solver = setup.solver or index(cells.solver, 0)
+    assert solver is not None
     aims = replace(cells, tol=_aim(inputs, cells) * (AIM_BEFORE_ROUNDING if rounds else 1))
     found, _ = solve_cells(solver, shared, aims, np.iinfo(np.int32).max, kept=1)
     sound = convex = jnp.array(True)

@@ -139,7 +139,7 @@ class Trainer:
         return dataset
 
     def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:
-        """Return the labels, the level of each vector of targets, and cells of shape (runs, parts)."""
+        """Return the labels, each target vector's level, and cells of shape (runs, parts)."""
         data, first, count = self.data, runs.settings[0], len(runs.settings)
         targets = data.y[None] if runs.targets is None else runs.targets
         folds, vectors = (
@@ -147,11 +147,11 @@ class Trainer:
         )
         weights = runs.weights
         if first.class_weight is not None:  # the factors depend on both the fold and the labels
-            both, folds = np.unique(np.stack([folds, vectors], 1), axis=0, return_inverse=True)
+            both, inverse = np.unique(np.stack([folds, vectors], 1), axis=0, return_inverse=True)
             weights = np.array(
                 [data.weighted(first.class_weight, weights[f], targets[v]) for f, v in both]
             )
-            folds = folds.ravel().astype(np.int32)
+            folds = inverse.ravel().astype(np.int32)
         levels = np.zeros(len(targets))
         if first.centres_targets:
             levels = np.median(targets[:, data.weight > 0], axis=1)
@@ -168,11 +168,11 @@ class Trainer:
             rows = dataset.rows[:: -(-len(dataset.rows) // 64)]
             sample = sample_matrix(jax.tree.map(np.max, dataset.kernel), dataset.X, rows)
             cells = replace(cells, tol=one_class_tol(cells.tol, contrast(sample)))
-        tables = [
+        centred, weights = [
             _padded(np.tile(one, data.stack) if data.stack > 1 else one)
             for one in (targets - levels[:, None], weights)
         ]
-        labels = Labels(*tables, np.abs(levels).max())
+        labels = Labels(centred, weights, np.abs(levels).max())
         return (
             labels,
             levels,
@@ -339,7 +339,7 @@ def _padded(table: np.ndarray) -> np.ndarray:
 
 def _compact(X: Matrix, linear: bool) -> Matrix:
     """Make narrow sparse data dense, where the plan finds that better."""
-    if not scipy.sparse.issparse(X) or not plans.densified(*X.shape, X.nnz, linear):
+    if not scipy.sparse.issparse(X) or not plans.densified(X.shape[0], X.shape[1], X.nnz, linear):
         return X
     exact = (X.data.astype(np.float32) == X.data).all()
     return X.astype(np.float32 if exact else np.float64).toarray()

@@ -85,7 +85,8 @@ def _solve(
         jax.device_put(cast(cell, stage.dtype)),
     )
     multipliers, bias = start.multipliers.astype(dtype), start.bias.astype(dtype)
-    scores, best, history, record, idle = Scores(cache, start.scores.shape), None, [], np.inf, 0
+    scores, best, record, idle = Scores(cache, start.scores.shape), None, np.inf, 0
+    history: list[float] = []
     while True:
         multipliers, coefficients, slope = jax.device_get(_feasible(shared, own, multipliers))
         moved, products = scores.follow(coefficients, bias), scores.values - bias[:, None]
@@ -159,7 +160,7 @@ def _solve_part(
 
 @compiled
 def _feasible(shared: Shared, cell: Cell, multipliers: Array) -> tuple[Array, Array, Array]:
-    """Return feasible multipliers, their coefficients, and the objective's slope in the intercept."""
+    """Return feasible multipliers, their coefficients, and the slope in the intercept."""
     problem = cell.problem(shared)
     multipliers = problem.loss.project(multipliers)
     multipliers = filled(problem, multipliers) if problem.loss.has_rho else multipliers

@@ -158,7 +158,7 @@ class Gathered(NamedTuple):
         numbers: Their numbers.
         table: Their rows of `Dual.table`.
         variables: Their rows of `Epoch.variables`.
-        count: How many of them are not padding.
+        size: How many of them are not padding.
     """
 
     rows: Block
@@ -166,7 +166,7 @@ class Gathered(NamedTuple):
     numbers: Array
     table: Array
     variables: Array
-    count: Array
+    size: Array
 
 
 def _epoch(dual: Dual, epoch: Epoch, source: Array, size: Array, momentum: Array) -> Epoch:
@@ -246,9 +246,9 @@ def _visit(
             rise + weight * move * (slope - curvature * move / 2),
         )
 
-    first = 0 * gathered.count
+    first = 0 * gathered.size
     blank = jnp.zeros_like(gathered.variables), jnp.zeros_like(gathered.numbers), first
-    return lax.fori_loop(first, gathered.count, visit, (*blank, *start))
+    return lax.fori_loop(first, gathered.size, visit, (*blank, *start))
 
 
 def _follow(

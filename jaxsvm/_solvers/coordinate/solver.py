@@ -24,7 +24,7 @@ FIRST_THRESHOLD = 0.1
 INTERCEPT_WEIGHT = 0.05
 """The intercept acts as a feature with this share of a typical row's squared length."""
 MOST_EXTRA_VISITS = 4e6
-"""Longer steps gather more momentum, so they grow while the gap is slow to fall: by at most this."""
+"""Longer steps gather more momentum, so they grow while the gap falls slowly: by at most this."""
 
 
 @pytree
@@ -35,7 +35,9 @@ class Geometry:
     leading: Leading | None
 
     def deflate(self, problem: Problem, multipliers: Array) -> Deflation | None:
-        return self.leading and self.leading.deflate(problem, self.lengths, multipliers)
+        if self.leading is None:
+            return None
+        return self.leading.deflate(problem, self.lengths, multipliers)
 
 
 @pytree

@@ -112,10 +112,12 @@ class Smoothed:
 
     def lasso_multipliers(self, weights: Array) -> Array:
         lasso: Any = self.problem.penalty.lasso
+        assert self.lasso_anchor is not None
         return project_box(self.lasso_anchor + self.lasso_gain * weights, -lasso, lasso)
 
     def lasso_moves(self, mu: Array) -> Array:
         """Return what the L1 penalty's multipliers pay for leaving their anchor."""
+        assert self.lasso_anchor is not None
         return (mu - self.lasso_anchor) ** 2 / (2 * self.lasso_gain)
 
     def penalty_gradient(self, weights: Array) -> Array:

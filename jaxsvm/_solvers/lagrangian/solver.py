@@ -4,7 +4,7 @@ Each step smooths the loss about the current multipliers, minimises the smooth p
 takes its slopes as the next multipliers. That is the augmented Lagrangian method (Rockafellar,
 1976), and the smoothing sharpens as σ grows.
 
-With a kernel or wide rows, the smooth problem holds only the leading directions. The residual enters
+With a kernel or wide rows, the smooth problem holds only leading directions. The residual enters
 as fixed scores, so one step costs one product with the kernel matrix. The residual's curvature then
 limits σ, and Nesterov's momentum on the multipliers makes up for it.
 """
@@ -257,6 +257,7 @@ def _move_low_rank(
     found = estimate(problem, weights, bias, multipliers, problem.shifted(products, bias))
     found = replace(found, gap=found.gap + 0 * low_rank.largest)
 
+    assert anchor.residual is not None
     change = multipliers - anchor.multipliers
     bend = jnp.sum(problem.coefficients(change) * (residual - anchor.residual)) / 2
     first = state.streak < 0  # the warm start's scores may belong to another fold

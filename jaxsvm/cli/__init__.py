@@ -14,7 +14,6 @@ _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _DATA = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, writable=True, readable=False, path_type=Path)
 _KERNELS = ["rbf", "linear", "poly", "sigmoid", "precomputed"]
-_LOSSES = "hinge squared_hinge epsilon_insensitive squared_epsilon_insensitive one_class".split()  # noqa: SIM905
 
 _scoring = click.option(
     "--scoring", metavar="NAMES", help="Such as f1, or roc_auc,recall.  [default: accuracy or r2]"
@@ -95,7 +94,11 @@ def command() -> None:
 @click.option("--standardize", is_flag=True, help="Or scale it to mean 0 and variance 1.")
 @click.option("--probability", is_flag=True, help="Calibrate the model, for --probabilities.")
 @click.option("--kernel", type=click.Choice(_KERNELS), default="rbf", show_default=True)
-@click.option("--loss", type=click.Choice(_LOSSES), help="[default: hinge]")
+@click.option(
+    "--loss",
+    metavar="NAME",
+    help="Such as squared_hinge, epsilon_insensitive or one_class.  [default: hinge]",
+)
 @click.option("-C", "C", metavar="VALUES", help="The values of C to try, such as 0.1,1,10 or 2^-5.")
 @click.option("--gamma", metavar="VALUES", help="The values of gamma to try.")
 @click.option("--nu", metavar="VALUES", help="The values of nu to try, in place of C or epsilon.")

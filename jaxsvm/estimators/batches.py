@@ -245,8 +245,10 @@ class _Batch:
             if self.fold is None and len(classes) > 2:
                 values = among_seen(values, data.y[train], data.weight[train])
             svm = last_step(sweep.estimators[point])
-            votes_alone = values.ndim == 2 and not getattr(svm, "break_ties", True)
-            labels = choose(values.round() if votes_alone else values, classes, one_class)
+            votes = values
+            if not getattr(svm, "break_ties", True):  # as `SVC.predict` counts them
+                votes = values.round() if values.ndim == 2 else values >= 0
+            labels = choose(votes, classes, one_class)
             chances = None if chances is None else chances[own]
             outcome = Outcome(
                 truth[rows], labels, values, np.ones(len(rows)), classes, None, chances

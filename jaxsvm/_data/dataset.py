@@ -118,9 +118,10 @@ class Dataset:
             return Dense(placement.put_own(gather(X.local, own, self.offset, width, dtype)))
         if isinstance(X, jax.Array) and X.sharding.device_set <= set(placement.devices):
             X = X if np.array_equal(rows, np.arange(len(X))) else X[rows]
-            if self.offset.any() or X.dtype != dtype or width > X.shape[1]:
+            if self.offset.any() or X.dtype != dtype or width > X.shape[-1]:
                 with jax.enable_x64(max(dtype.itemsize, X.dtype.itemsize) > 4):
-                    X = jnp.pad((X - self.offset).astype(dtype), ((0, 0), (0, width - X.shape[1])))
+                    padding = [(0, 0)] * rows.ndim + [(0, width - X.shape[-1])]
+                    X = jnp.pad((X - self.offset).astype(dtype), padding)
             return Dense(placement.put(X, row_axis=0))
         block = gather(X, rows.ravel(), self.offset, width, dtype)
         return Dense(placement.put(block.reshape(*rows.shape, width), row_axis=0))

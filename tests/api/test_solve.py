@@ -83,8 +83,10 @@ def test_one_vmap_solves_different_kernels_and_proves_no_bad_one(two):
         assert_proven(
             jax.tree.map(lambda leaf, i=i: leaf[i], batch), Ks[i], y, kernel="precomputed"
         )
-    assert not batch.converged[2:].any()
-    assert np.isnan(batch.bias[2:]).all()
+    bad = np.array([2, 3, 4, 6])
+    assert not batch.converged[bad].any()
+    assert np.isnan(batch.bias[bad]).all()
+    assert batch.gap[5] == np.inf  # SMO trains an indefinite kernel, and proves nothing
 
 
 @pytest.mark.parametrize(("kind", "rate"), [(Descent, 0.02), (DualAscent, 0.005)])

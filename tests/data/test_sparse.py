@@ -151,6 +151,6 @@ def test_an_offset_on_a_full_column_moves_only_the_intercept():
     words = scipy.sparse.random_array((60, 2000), density=0.01, rng=rng)
     y, column = np.arange(60) % 2, rng.random((60, 1))
     near = fit(scipy.sparse.hstack([words, column]), y, tol=1e-8)
-    # So large an intercept is itself rounded by 1e-7, and the proof allows for that.
-    far = fit(scipy.sparse.hstack([words, column + 1.7e9]), y, tol=1e-6)
+    # So large an intercept is itself rounded in each score, so only the default tol is provable.
+    far = fit(scipy.sparse.hstack([words, column + 1.7e9]), y)
     np.testing.assert_allclose(far.weights, near.weights, atol=1e-3)

@@ -138,6 +138,8 @@ def test_pairs_of_classes_take_turns_to_factorise(monkeypatch):
 
     def watched(self, function, quick):
         def call(*arguments):
+            if function.__name__ != "_advance" or len(arguments[1][0].tol) == 1:
+                return over_cells(self, function, quick)(*arguments)  # no batch is factorised
             running.append(function)
             most.append(len(running))
             result = jax.block_until_ready(over_cells(self, function, quick)(*arguments))

@@ -245,7 +245,7 @@ class _Batch:
             if self.fold is None and len(classes) > 2:
                 values = among_seen(values, data.y[train], data.weight[train])
             svm = last_step(sweep.estimators[point])
-            votes = values
+            votes: np.ndarray = values
             if not getattr(svm, "break_ties", True):  # as `SVC.predict` counts them
                 votes = values.round() if values.ndim == 2 else values >= 0
             labels = choose(votes, classes, one_class)

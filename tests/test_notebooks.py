@@ -71,6 +71,7 @@ def test_soft_margin():
     assert max(found["support_margins"]) < 1.5, "rows far from the margin are drawn as support"
 
 
+@pytest.mark.slow
 def test_multiclass():
     found = run(
         "3_multiclass_cifar10",
@@ -92,6 +93,7 @@ def test_multiclass():
     assert found["accuracy"] > 0.85
 
 
+@pytest.mark.slow
 def test_solve():
     found = run(
         "4_solve",
@@ -107,6 +109,7 @@ def test_solve():
     assert found["tuned"] == pytest.approx(found["swept"], rel=0.01)
 
 
+@pytest.mark.slow
 def test_kernels_and_text():
     found = run(
         "5_kernels_and_text",
@@ -126,6 +129,7 @@ def test_kernels_and_text():
     assert found["text"] > 0.85
 
 
+@pytest.mark.slow
 def test_imbalanced_table():
     found = run(
         "6_imbalanced_table",
@@ -141,6 +145,7 @@ def test_imbalanced_table():
     assert average_precision_score(found["y_test"], found["risk"]) > 0.8
 
 
+@pytest.mark.slow
 def test_decoding():
     found = run(
         "7_decoding",

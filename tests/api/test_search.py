@@ -78,6 +78,7 @@ def test_a_grid_of_descents_equals_a_loop(three, row_weights):
 
 
 @quiet
+@pytest.mark.slow
 def test_a_grid_of_ascents_equals_a_loop(two, row_weights):
     ascent = DualAscent(optax.sgd, steps=100)
     assert_equals_loop(*two, CS | {"learning_rate": [1e-3, 5e-3]}, row_weights, solver=ascent)

@@ -49,7 +49,7 @@ def table(two, three, line, row_weights):
         "a nearly constant kernel",
         "targets near 1e4",
         "pairs by SMO",
-        "500 by 300",
+        pytest.param("500 by 300", marks=pytest.mark.slow),
         "5,000 by 20",
     ],
 )
@@ -140,6 +140,7 @@ def test_derivatives_of_a_sparse_model_with_a_pinned_or_a_flat_intercept(two):
     assert_derivatives(loss, {"X": two[0]} | pinned, {"X": two[0]} | flat)
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_regression_reach_a_kernels_own_parameters(line):
     def loss(X, y, lengths, **numbers):
         def kernel(x, z):
@@ -152,6 +153,7 @@ def test_derivatives_of_a_regression_reach_a_kernels_own_parameters(line):
     assert_derivatives(loss, {"X": line[0], "y": line[1], "lengths": [1, 2, 3, 4]} | numbers)
 
 
+@pytest.mark.slow
 def test_derivatives_of_nu_svc_reach_its_margin(two):
     def loss(X, nu):
         solved = solve(X, two[1], nu=nu, kernel="rbf", solver="smo", tol=1e-12)

@@ -81,6 +81,7 @@ def test_a_sharded_array_stays_on_its_devices(four_devices):
     assert four_devices["results"]["resident"] == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_death_and_equal_one(tmp_path):
     assert two_processes(tmp_path, "one", die="1") == [None, None]
     first, second = two_processes(tmp_path, "all", die="")

@@ -115,8 +115,9 @@ def cross_validate(
     if stack is not None and hosts:
         raise ValueError("a stack needs one process: pass devices=jax.local_devices()")
     groups = check_groups(groups, len(data.y))
-    # The groups may be for the inner splitter alone.
-    outer_groups = None if is_splitter(inner_cv) and not is_splitter(cv) else groups
+    # Where the outer folds are given row by row, the groups are for the inner splitter alone.
+    given = isinstance(cv, Iterable) and not is_splitter(cv)
+    outer_groups = None if given and is_splitter(inner_cv) else groups
     evaluator = Evaluator.prepare(data, X, y, task, cv, None, outer_groups, scoring, hosts)
     trials = [Trial(evaluator.folds)]
     if grid is not None:

@@ -151,7 +151,9 @@ class Evaluator:
         run: int,
     ) -> None:
         rows, weight = self.folds[fold].held_out, self.folds[fold].weight(self.data.weight)
-        training, held_out = (self._among_seen(one, weight) for one in (training, held_out))
+        training, held_out = (one.astype(np.float64) for one in (training, held_out))
+        if len(self.data.classes) > 2:
+            training, held_out = (among_seen(a, self.data.y, weight) for a in (training, held_out))
         if not np.isfinite(held_out := held_out[rows]).all():
             evaluation.reason = "the scores of held-out rows overflow: scale the features"
             return
@@ -206,13 +208,6 @@ class Evaluator:
         distinct = (len(np.unique(y[fold.held_out])) for fold in self.folds for y in columns)
         return len(self.folds) > 1 and min(distinct) < max(len(self.classes), 2)
 
-    def _among_seen(self, decisions: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Return float64 decisions in which a class that a fold never saw cannot win."""
-        decisions = decisions.astype(np.float64)
-        if len(self.data.classes) > 2 and (unseen := np.bincount(self.data.y, weight) == 0).any():
-            decisions[:, unseen] = decisions[:, ~unseen].min(axis=1, keepdims=True) - 1
-        return decisions
-
     def _held_out(
         self, rows: np.ndarray, evaluation: Evaluation, folds: slice, source: Source | None = None
     ) -> Outcome:
@@ -257,3 +252,9 @@ def _attempt(score: Score, outcome: Outcome, evaluation: Evaluation) -> float:
             raise
         evaluation.reason = evaluation.reason or str(error)
         return np.nan
+
+
+def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return decisions (…, classes) in which a class without training weight cannot win."""
+    seen = np.bincount(y, weight, decisions.shape[-1]) > 0
+    return np.where(seen, decisions, decisions[..., seen].min(axis=-1, keepdims=True) - 1)

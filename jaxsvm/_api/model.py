@@ -55,7 +55,7 @@ class Model:
         n_targets: The number of targets where y had several columns, and otherwise 0.
         uses_nu: Whether it is ν-SVC or ν-SVR.
         notes: Pairs of text that travel with the model.
-        plan: What ran: how the rows were represented, and the solvers with their precision.
+        plan: What ran: the rows' representation and padded shape, and the solvers' precision.
 
     Example:
         >>> import jaxsvm

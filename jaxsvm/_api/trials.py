@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.evaluation import Evaluator
+from jaxsvm._api.evaluation import Evaluator, among_seen
 from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fits, Fitter
 from jaxsvm._api.folds import Fold
 from jaxsvm._api.scoring import Outcome, Score, Source, UndefinedScoreError
@@ -93,12 +93,6 @@ def _train(
     if calibrated or data.targets:
         return fitter.with_labels(targets[0]).train(*runs)
     return fitter.train(*runs, targets, vectors.repeat(len(settings)))
-
-
-def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return decisions (…, classes) in which a class without training weight cannot win."""
-    seen = np.bincount(y, weight, decisions.shape[-1]) > 0
-    return np.where(seen, decisions, decisions[..., seen].min(axis=-1, keepdims=True) - 1)
 
 
 def pooled(outcomes: Sequence[Outcome]) -> Outcome:

@@ -136,7 +136,7 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
     if X.ndim != 2:
         raise ValueError(
             f"{name} must have shape (rows, features), not {X.shape}. "
-            "Reshape it with .reshape(len(X), -1), or with .reshape(1, -1) if it is one row"
+            "Reshape it with np.reshape(X, (len(X), -1)), or to (1, -1) if it is one row"
         )
     if X.dtype.kind == "c":
         raise ValueError(f"{name} holds complex numbers")

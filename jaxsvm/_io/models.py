@@ -56,7 +56,7 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
     if not isinstance(model, Model):
         raise ValueError(
             "save takes a Model, such as a search's best_model or an estimator's model_, "
-            f"not a {type(model).__name__}"
+            f"not a {type(model).__name__}. Pickle a Pipeline: a model lacks its earlier steps"
         )
     if format == "libsvm":
         return write_libsvm(model, path)

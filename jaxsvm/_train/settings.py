@@ -124,7 +124,10 @@ class Settings:
         options = solver.keywords if isinstance(solver, OptaxSolver) else []
         valid = list(dict.fromkeys([*KEYWORDS, *options]))
         if unknown := [name for name in changes if name not in valid]:
-            raise ValueError(f"unknown keyword {unknown[0]!r}; the valid keys are {valid}")
+            raise ValueError(
+                f"unknown keyword {unknown[0]!r}; the valid keys of a model or a grid are {valid}. "
+                "Others, such as scale, probability and sample_weight, belong to the call itself"
+            )
         changed = replace(self, **{k: v for k, v in changes.items() if k not in options})
         rest = {name: value for name, value in changes.items() if name in options}
         if not rest:

@@ -13,10 +13,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
+from jaxsvm._api.evaluation import among_seen
 from jaxsvm._api.fitting import Fits, Fitter
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.scoring import Outcome
-from jaxsvm._api.trials import Trial, among_seen, train_folds
+from jaxsvm._api.trials import Trial, train_folds
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.kernel_checks import KernelError
@@ -139,6 +140,10 @@ class Sweep:
     def _batches(self) -> Iterator[tuple[list[int], int | None]]:
         """Yield the points whose SVMs see the same X, with the fold, or None if all folds do."""
         alike: dict[Any, list[int]] = {}
+        # A fold with one label cannot train a classifier, and must fail alone.
+        lone = self.y is not None and any(
+            len(np.unique(np.asarray(self.y)[train])) < 2 for train, _ in self.splits
+        )
         for index, (point, estimator) in enumerate(zip(self.points, self.estimators, strict=True)):
             svm, steps = last_step(estimator), getattr(estimator, "steps", [("", None)])
             kernel, earlier = getattr(svm, "kernel", "linear"), len(steps) > 1
@@ -148,9 +153,9 @@ class Sweep:
                 for name, value in point.items()
                 if earlier and name.partition("__")[0] != steps[-1][0]
             )
-            reads = id(point.get("kernel")) if callable(kernel) else kernel == "precomputed"
+            reads = id(kernel) if callable(kernel) else kernel == "precomputed"
             key = (
-                earlier or (scaled and self.gamma_by_fold),
+                earlier or lone or (scaled and self.gamma_by_fold),
                 own,
                 type(svm),
                 callable(kernel),
@@ -228,7 +233,7 @@ class _Batch:
         sweep, data = self.sweep, fits.data
         one_class = fits.trained.settings[0].task == "one_class"
         classes = scored_classes(data.classes, one_class)
-        truth = np.zeros(len(self.checked[1])) if sweep.y is None else np.ravel(sweep.y)
+        truth = np.zeros(_num_samples(sweep.X)) if sweep.y is None else np.ravel(sweep.y)
 
         @cache
         def predicted() -> tuple[Any, np.ndarray]:

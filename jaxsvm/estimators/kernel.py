@@ -301,9 +301,7 @@ class OneClassSVM(OutlierMixin, _KernelEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on X, of shape (rows, features). y is ignored."""
-        super().fit(X, None, sample_weight)
-        self.offset_ = -self.intercept_
-        return self
+        return super().fit(X, None, sample_weight)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return a score for each row, which is negative for an outlier."""
@@ -313,6 +311,10 @@ class OneClassSVM(OutlierMixin, _KernelEstimator):
     def score_samples(self, X: Any) -> np.ndarray:
         """Return the scores without the intercept."""
         return self.decision_function(X) + self.offset_
+
+    def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
+        super()._adopt(model, X, y, weight)
+        self.offset_ = -self.intercept_
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         return super()._keywords(y) | {"loss": "one_class", "nu": self.nu}

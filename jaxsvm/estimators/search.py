@@ -170,7 +170,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         columns = "fit_time", "score_time", "test_scores", "train_scores"
         table = [{name: getattr(run, name) for name in columns} for run in flat]
         return self._format_results(points, self.n_splits_, table) | {
-            "gap": np.max([[run.gap for run in own] for own in runs], axis=1),
+            "gap": np.abs(np.max([[run.gap for run in own] for own in runs], axis=1)),
             "converged": np.array([all(run.converged for run in own) for own in runs]),
         }
 

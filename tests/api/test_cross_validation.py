@@ -107,6 +107,7 @@ def test_a_tie_counts_against_the_true_labels(two):
     assert test.p_value == 1
 
 
+@pytest.mark.slow
 def test_a_budget_changes_no_permutation(two):
     ample, tight = (
         jaxsvm.permutation_test(*two, permutations=7, cv=4, seed=5, memory=memory, **RBF)
@@ -176,3 +177,8 @@ def test_many_labels_move_together(two):
     )
     assert_allclose([ours.score, *ours.null_scores], [score, *null_scores])
     assert jaxsvm.cross_validate([X, X], Y, **options, **RBF).score == pytest.approx([score] * 2)
+
+
+def test_outer_folds_split_no_group_by_oversight(two):
+    with pytest.raises(ValueError, match="groups needs a splitter as cv"):
+        jaxsvm.cross_validate(*two, groups=GROUPS, grid={"C": [1]}, inner_cv=peer.GroupKFold(2))

@@ -154,3 +154,40 @@ def test_a_point_that_fails_gets_the_error_score(two):
 def test_what_cannot_be_searched_is_named(two, search, message):
     with pytest.raises(ValueError, match=message):
         search.fit(*two)
+
+
+def test_each_kernel_function_in_a_pipeline_gets_its_own_score(two):
+    kernels = [rbf_kernel, lambda A, B: rbf_kernel(A, B, gamma=30)]
+    scores = compare(SCALED, {"svm__kernel": kernels}, *two).cv_results_["mean_test_score"]
+    assert scores[0] != scores[1]
+
+
+def test_a_fold_with_one_class_fails_alone(two):
+    X, y = two
+    cv = [(np.arange(40), np.arange(40, 60)), (np.flatnonzero(y), np.flatnonzero(y == 0))]
+    with pytest.warns(FitFailedWarning):
+        ours = GridSearchCV(svm.SVC(gamma=0.1), {"C": [1]}, cv=cv, error_score=0).fit(X, y)
+    expected = svm.SVC(gamma=0.1).fit(X[:40], y[:40]).score(X[40:], y[40:])
+    assert ours.best_score_ == pytest.approx(expected / 2)
+
+
+def test_a_folds_outlier_detector_scores_samples(two):
+    def density(detector, X, y=None):
+        return detector.score_samples(X).mean()
+
+    found = [
+        search(svm.OneClassSVM(tol=1e-7), {"nu": [0.2, 0.5]}, scoring=density).fit(two[0])
+        for search in (GridSearchCV, model_selection.GridSearchCV)
+    ]
+    assert_allclose(*(one.cv_results_["mean_test_score"] for one in found), rtol=1e-3)
+
+
+def test_an_indefinite_kernel_has_an_infinite_gap(two):
+    search = GridSearchCV(svm.SVC(kernel="sigmoid", coef0=-1), {"C": [3.0, 20]}).fit(*two)
+    assert np.isposinf(search.cv_results_["gap"]).all()
+
+
+def test_copies_of_few_rows_get_their_own_frequencies_as_probabilities():
+    X, y = np.repeat([[0.0], [1.0]], 30, axis=0), np.repeat([0, 1, 1, 0], [27, 3, 27, 3])
+    chances = estimators.SVC(probability=True).fit(X, y).predict_proba([[0.0], [1.0]])
+    assert_allclose(chances[:, 1], [0.1, 0.9], atol=0.05)

@@ -76,6 +76,7 @@ def _at_least_constant(
     """Replace the models of some cells by the best constant, where that is better."""
     own = best.take(numbers).solution
     blank = Results.blank(len(numbers), batch.plan.shape, own.scores.dtype).solution
-    constant: Any = prove_cells(batch, stage, cells, replace(blank, gap=0 * own.gap), progress)
+    blank = replace(blank, gap=0 * own.gap)
+    constant: Any = prove_cells(batch, stage, cells, blank, progress, blank=True)
     better = np.flatnonzero((constant.objective < own.objective) & np.isfinite(constant.gap))
     best.assign(numbers[better], index(constant, better))

@@ -29,6 +29,9 @@ DENSIFIED_LINEAR, DENSIFIED_KERNEL = 12, 32
 """so many entries for each stored one. Dense products are that much quicker for each entry."""
 WIDE = 256
 """Rows with more features than this, and than there are rows, are solved through inner products."""
+RAW_STIFFNESS = 1e8
+"""Sparse rows this long hold raw columns, such as timestamps, which drown all others in an inner
+product. On the features, each column gets a scale of its own."""
 LINEAR_GRAM_ROWS = 4096
 """Up to so many wide rows, those inner products are stored."""
 GRAM_BYTES = 24
@@ -151,10 +154,15 @@ class Job:
         return self.solver is not None and self.solver.steps is not None
 
     @property
+    def raw(self) -> bool:
+        """Whether sparse rows hold a few columns of huge numbers."""
+        return self.stored is not None and RAW_STIFFNESS < self.stiffness < math.inf
+
+    @property
     def wide(self) -> bool:
         """Whether explicit rows are better solved through their inner products."""
         rows = self.rows if self.stored is None else self.rows / 4
-        return self.features > max(WIDE, rows) and not (self.lasso or self.fixed)
+        return self.features > max(WIDE, rows) and not (self.lasso or self.fixed or self.raw)
 
     def shape(self, rows: int, width: int | None) -> Shape:
         entries = rows * (rows if width is None else 4 * self.stored + 16 if self.stored else width)
@@ -512,7 +520,8 @@ def _lagrangian_stages(job: Job, shape: Shape, double: bool, newton: bool) -> li
     if job.wide:  # no Newton stage: its rank would make sparse rows dense
         solver = Lagrangian(LAST_RESORT, SPARSE_RANK, rotate=True)
         return [Stage(solver, False)] * (not double) + [Stage(solver, True)]
-    return _on_features(shape, shape.width, double, newton)
+    stages = _on_features(shape, shape.width, double, newton)
+    return [Stage(Lagrangian(3 * PATIENT), True), stages[-1]] if job.raw else stages
 
 
 def _on_features(shape: Shape, width: int, double: bool, newton: bool) -> list[Stage]:

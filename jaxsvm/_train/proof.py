@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxsvm._core.certificate import Candidate, candidate, prove
+from jaxsvm._core.intercept import best_shift
 from jaxsvm._core.operators import Dense, Known, Operator, Widened
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import assign, index
@@ -26,9 +27,12 @@ WIDENED_ON_CPU, WIDENED_ON_ACCELERATOR = 2**17, 2**25
 
 
 def prove_cells(
-    batch: Batch, stage: Stage, cells: Cell, found: Any, progress: Progress
+    batch: Batch, stage: Stage, cells: Cell, found: Any, progress: Progress, blank: bool = False
 ) -> Solution:
-    """Return solutions with their proofs. `stage` is the last that ran on the batch."""
+    """Return solutions with their proofs. `stage` is the last that ran on the batch.
+
+    If they are `blank`, a lone intercept is first moved to the best constant.
+    """
     plan, count = batch.plan, len(found.gap)
     width, outputs = plan.proof_width(count), plan.shape.loss.shape[0]
     with batch.scope(double=True) as placement:
@@ -54,6 +58,8 @@ def prove_cells(
             return whole[0]
 
         model = replace(found, coefficients=None, scores=None)
+        if blank and outputs == 1 and plan.job.intercept and not plan.job.loss.has_rho:
+            model = replace(model, bias=over(_best_constant, cells))
         if operator is not None:
             proven = over(_prove, cells, model)
         else:
@@ -102,6 +108,11 @@ def _known(batch: Batch, model: Any) -> Operator:
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:
     return replace(prove_cell(shared, *arguments), multipliers=None)  # type: ignore[arg-type]
+
+
+def _best_constant(shared: Shared, arguments: tuple[Cell]) -> jax.Array:
+    problem = arguments[0].problem(shared)
+    return best_shift(problem, 0 * problem.y[None])
 
 
 def _candidate(shared: Shared, arguments: tuple[Cell, Solution]) -> Candidate:

@@ -154,3 +154,16 @@ def test_an_offset_on_a_full_column_moves_only_the_intercept():
     # So large an intercept is itself rounded in each score, so only the default tol is provable.
     far = fit(scipy.sparse.hstack([words, column + 1.7e9]), y)
     np.testing.assert_allclose(far.weights, near.weights, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_raw_columns_beside_many_one_hot_ones_converge():
+    rng = np.random.default_rng(0)
+    category, seconds = rng.integers(1100, size=4200), 1.7e9 + rng.uniform(0, 3e7, 4200)
+    y = rng.normal(size=1100)[category] + (seconds - seconds.mean()) / 1e7 > rng.normal(size=4200)
+    one_hot = scipy.sparse.csr_array((np.ones(4200), (np.arange(4200), category)))
+    model = fit(scipy.sparse.hstack([one_hot, seconds[:, None]]), y)
+    # In units of 1e5 seconds, the penalty on that column's weight is still negligible.
+    tame = scipy.sparse.hstack([one_hot, (seconds[:, None] - seconds.mean()) / 1e5])
+    assert model.converged
+    assert model.objective == pytest.approx(fit(tame, y).objective, rel=2e-4)

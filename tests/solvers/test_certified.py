@@ -3,6 +3,7 @@
 import math
 
 import awkward
+import messy
 import numpy as np
 import pytest
 from hypothesis import given
@@ -175,6 +176,18 @@ def test_max_iter_stops_every_stage_with_a_true_gap(two, keywords):
     assert len(model.history) == 1
     assert not model.converged
     assert_honest(model, *two, C=100, **keywords)
+
+
+def test_a_model_that_was_cut_short_is_no_worse_than_the_best_constant(two):
+    y = np.arange(60) % 4 == 0
+    with pytest.warns(ConvergenceWarning):
+        model = fit(100 * two[0], y, C=100, tol=1e-9, max_iter=1, solver="coordinate")
+    assert model.objective <= 100 * 2 * y.sum() * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_messy_tables_are_proven(seed):
+    assert messy.verdict(seed)[1] == "proven"
 
 
 def test_many_small_classes_agree_with_svc():

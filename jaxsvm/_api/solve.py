@@ -32,7 +32,7 @@ UNSOUND_KERNEL = (
 Conditions = dict[str, Array]
 """Whether each condition on values holds, by the message for when it does not."""
 
-_variance = compiled(variance, quick=True)
+_variance = compiled(variance, work="slight")
 
 
 @pytree
@@ -169,7 +169,7 @@ def _columns(rows: Rows, y: Any, weight: Any, settings: Settings) -> tuple[Array
     return y, weight
 
 
-@partial(compiled, quick=True)
+@partial(compiled, work="slight")
 def _encoded(rows: Rows, y: Array, weight: Array, *, classes: int) -> tuple[Array, Conditions]:
     """Return class numbers or targets, and the conditions on the data."""
     entries, present = (rows.matrix if isinstance(rows, Dense) else rows.matrix.data), weight > 0
@@ -238,7 +238,7 @@ def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
     )
 
 
-@partial(compiled, quick=True)
+@partial(compiled, work="slight")
 def _joined(
     found: Solution, cell: Cell, conditions: Conditions, convex: Array
 ) -> tuple[Array | None, Array, Array, Array, Array, Array]:

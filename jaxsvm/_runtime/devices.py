@@ -201,7 +201,8 @@ class Placement:
 
 @cache
 def _over_cells(function: Callable[..., Any], mesh: Mesh | None, quick: bool) -> Callable[..., Any]:
-    return compiled(update_wrapper(partial(_mapped, function, mesh), function), quick)
+    mapped = update_wrapper(partial(_mapped, function, mesh), function)
+    return compiled(mapped, "slight" if quick else "cells")
 
 
 def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells: Any) -> Any:

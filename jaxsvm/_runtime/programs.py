@@ -19,21 +19,26 @@ from jaxsvm._runtime.loops import check_marks
 
 KEPT = 192
 PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
-    # The older emitters take half the time to compile, where XLA still has them.
-    "cpu": {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False},
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
     # Autotuning takes most of a GPU's compile time.
     "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
 }
 """The options for each platform. Any that XLA does not know are left out."""
-QUICK_OPTIONS = {"xla_backend_optimization_level": 0}
+CPU_OPTIONS: dict[str, dict[str, Any]] = {
+    "arrays": {},
+    # Where XLA still has its older emitters, they suit solvers, but slow kernel matrices down.
+    "cells": {"xla_cpu_use_fusion_emitters": False},
+    "slight": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
+}
+"""More options for each kind of work. Slight work does not repay optimising its code."""
 
 _lock = threading.Lock()
 
 
-def compiled(function: Callable[..., Any], quick: bool = False) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], work: str = "arrays") -> Callable[..., Any]:
     """Like `jax.jit`, for a function whose keyword arguments are static.
 
-    `quick` shortens the compile of a program whose work is slight.
+    `work` is a key of `CPU_OPTIONS`.
     """
 
     @wraps(function)
@@ -41,7 +46,7 @@ def compiled(function: Callable[..., Any], quick: bool = False) -> Callable[...,
         leaves, structure = jax.tree.flatten(args)
         shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
         with _lock:  # so that threads share one program, and JAX compiles it once
-            program = _program(function, structure, shapes, tuple(static.items()), quick)
+            program = _program(function, structure, shapes, tuple(static.items()), work)
         return program(*leaves)
 
     return call
@@ -57,9 +62,9 @@ class Program:
     """A function of the leaves of arguments of some shapes. JAX frees its code along with it."""
 
     def __init__(
-        self, function: Callable[..., Any], structure: Any, shapes: Any, static: Any, quick: bool
+        self, function: Callable[..., Any], structure: Any, shapes: Any, static: Any, work: str
     ) -> None:
-        self._description, self._quick = (function, structure, shapes, static), quick
+        self._description, self._work = (function, structure, shapes, static), work
         self.jitted: Any = jax.jit(self._flat())
         self._executables: dict[Any, Callable[..., Any]] = {}
         self._lock = threading.Lock()
@@ -89,7 +94,7 @@ class Program:
         placed = {one for s in map(_sharding, leaves) if s for one in s.addressable_devices}
         device = min(placed, key=lambda one: one.id, default=None) or _default_device()
         options = PLATFORM_OPTIONS.get(device.platform, {})
-        options = options | (QUICK_OPTIONS if self._quick and device.platform == "cpu" else {})
+        options = options | (CPU_OPTIONS[self._work] if device.platform == "cpu" else {})
         alone = len(placed) <= 1 and jax.process_count() == 1
         entry = self._entry(leaves, device, options) if alone else None
         if entry is None:

@@ -100,4 +100,4 @@ def _solve(solver: Solver, shared: Shared, cells: Cell) -> tuple[Solution, Array
     return over_first_axis(solve, shared, cells)
 
 
-_solve_quickly, _solve_carefully = compiled(_solve, quick=True), compiled(_solve)
+_solve_quickly, _solve_carefully = compiled(_solve, "slight"), compiled(_solve, "cells")

@@ -116,10 +116,10 @@ def _notes(request: Record, fills: bool) -> Iterator[Record]:
     """
     work, library, limit = _workload(request), request["library"], request["limit"]
     split, peer = work.load().first(request["rows"]), library != "jaxsvm"
+    work, split, copies = _peer_share(work, split) if peer else (work, split, 1)
     if library == "reference":
         yield {"bound": _clock(lambda: objectives.reference(request["problem"], split), limit)[1]}
         return
-    work, split, copies = _peer_share(work, split) if peer else (work, split, 1)
     yield _machine(library, work)
     job, one_fold = _job(library, work, split), peer and work.sampled
     yield {

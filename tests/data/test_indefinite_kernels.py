@@ -9,6 +9,8 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, rbf_kernel, sigmoid_k
 
 import jaxsvm
 from jaxsvm import ConvergenceWarning, fit, grid_search
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._data.kernel_checks import SAMPLE, Definiteness, Findings, check_kernel
 
 
 @pytest.mark.parametrize("keywords", [{}, {"C": 100}, {"nu": 0.5}])
@@ -77,3 +79,22 @@ def test_a_grid_can_choose_an_indefinite_kernel(two):
     assert search.best_params["kernel"] == "sigmoid"
     assert search.results["converged"].all()
     assert np.isposinf(search.results["gap"]).tolist() == [False, True]
+
+
+def _distance_kernel(x, z):
+    return -abs(x - z).sum()
+
+
+@pytest.mark.parametrize("kind", ["precomputed", _distance_kernel])
+def test_the_bound_on_a_kernels_values_comes_from_every_row(kind):
+    X = np.random.default_rng(0).random((SAMPLE + 2, 1))
+    X[[1, -1], 0] = -1e6, 1e6  # an even sample has neither
+    found = check_kernel(Kernel(kind), X if callable(kind) else -abs(X - X.T))
+    assert found == Findings(Definiteness.CENTRED, 2e6)
+
+
+@pytest.mark.parametrize("place", [(1, 1), (1, -1)])
+def test_one_wrong_entry_outside_the_sample_makes_a_matrix_indefinite(place):
+    K = np.eye(SAMPLE + 2)
+    K[place] = K[place[::-1]] = -3
+    assert check_kernel(Kernel("precomputed"), K).definiteness is Definiteness.NONE

@@ -16,6 +16,7 @@ import scipy.sparse
 
 from jaxsvm._api.scoring import Scoring
 from jaxsvm._data.blocks import row_blocks
+from jaxsvm._data.resident import as_array
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.files import FilePath, read_arrays, write_arrays
 from jaxsvm._runtime.hosts import Spread, exchange
@@ -105,7 +106,7 @@ def _pieces(value: Any, outer: tuple[int, ...]) -> Iterator[bytes]:
         return
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = str(value.dtype), jax.random.key_data(value)
-    if isinstance(value, Spread):
+    if isinstance(value := as_array(value), Spread):
         yield from (digest.tobytes() for digest in exchange(_digest(value.local)))
     elif isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
         yield f"{value.dtype}{value.shape}".encode()

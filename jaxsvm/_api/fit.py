@@ -84,7 +84,8 @@ def fit(
     check_scale(scale, [settings])
     check_probability(probability, [settings])
     placement = Placement.choose(devices, memory, X)
-    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts, many=True)
+    near = None if settings.kernel == "precomputed" else placement
+    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts, True, near)
     if "loss" not in keywords:
         check_discrete(data.classes[data.y])
     settings.check(len(data.classes))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsvm._data.resident import as_array
 from jaxsvm._data.validation import Data
 
 
@@ -47,7 +48,8 @@ def make_folds(cv: Any, data: Data, groups: Any = None) -> list[Fold]:
     if isinstance(cv, numbers.Integral):
         cv = _dealt(int(cv), data)
     elif hasattr(cv, "split") and not isinstance(cv, str):
-        cv = cv.split(data.X, data.classes[data.y] if len(data.classes) else data.y, groups)
+        labels = data.classes[data.y] if len(data.classes) else data.y
+        cv = cv.split(as_array(data.X), labels, groups)
     rows = np.arange(len(data.y))
     try:
         folds = [

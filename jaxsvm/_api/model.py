@@ -15,6 +15,7 @@ from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.prediction import Expansion, Predictor
+from jaxsvm._data.resident import Resident, predicting_placement
 from jaxsvm._data.validation import Data, check_like, check_truth, check_weights
 from jaxsvm._runtime.isolation import isolated
 
@@ -204,7 +205,9 @@ class Model:
         return any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias))
 
     def _checked(self, X: Any) -> Matrix:
-        X = check_like(X, self.n_features, self.feature_names)
+        given = self.kernel is not None and self.kernel.kind == "precomputed"
+        near = None if given else predicting_placement(X)
+        X = check_like(X, self.n_features, self.feature_names, near=near)
         return X if self.scaling is None else rescale(X, *self.scaling)
 
     def _traced_outputs(self, X: Any) -> jax.Array:
@@ -225,13 +228,14 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
     if trained.multiclass in ("weston_watkins", "crammer_singer") and not settings.optax:
         bias = bias - bias.mean()  # only differences between the classes' scores matter
     column = (..., 0) if len(bias) == 1 else (..., slice(None))
+    vectors = None if linear or settings.kernel == "precomputed" else trained.X[support]
     return Model(
         weights=None if trained.weights is None else trained.weights[run].T[column].copy(),
         bias=bias[column].copy(),
         support=support,
         coefficients=trained.coefficients[run][:, support].T[column],
         support_classes=trained.y[run, support] if trained.multiclass == "ovo" else None,
-        support_vectors=None if linear or settings.kernel == "precomputed" else trained.X[support],
+        support_vectors=np.asarray(vectors) if isinstance(vectors, Resident) else vectors,
         kernel=None if linear else trained.kernel,
         objective=trained.objective(run),
         gap=abs(gap),

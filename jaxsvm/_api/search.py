@@ -212,7 +212,8 @@ def prepare(
     check_scale(scale, candidates)
     check_probability(probability, candidates)
     task = candidates[0].task
-    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True)
+    near = None if any(one.kernel == "precomputed" for one in candidates) else placement
+    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True, near=near)
     if "loss" not in [*keys, *keywords]:
         check_discrete(data.classes[data.y])
     check_effective(keywords, candidates, len(data.classes), keys)

@@ -1,26 +1,31 @@
-"""Passes over a large host matrix, a block of rows at a time, so that none copies it whole."""
+"""Passes over a large matrix where it lies, a block of rows at a time, so that none copies it."""
 
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 
+from jaxsvm._data.resident import Resident
 from jaxsvm._runtime import limits
 
 Matrix = Any
-"""A NumPy array, a JAX array or a SciPy CSR array."""
+"""A NumPy array, a JAX array, a SciPy CSR array or `Resident` rows."""
+Formula = Callable[..., Any]
+"""A function at the top of a module, which takes NumPy and JAX arrays alike."""
 
-BLOCK_ENTRIES = 2**19
+BLOCK_ENTRIES, RESIDENT_BLOCK_ENTRIES = 2**19, 2**25
 CORES = limits.cores()
 
 
-def row_blocks(X: Matrix) -> list[slice]:
-    """Cut the rows into blocks of a few megabytes."""
-    size = max(1, BLOCK_ENTRIES // max(1, X.shape[1]))
-    return [slice(start, start + size) for start in range(0, X.shape[0], size)]
+def row_blocks(X: Matrix, count: int | None = None) -> list[slice]:
+    """Cut the rows, or so many like them, into blocks that suit the side where X lies."""
+    entries = RESIDENT_BLOCK_ENTRIES if isinstance(X, Resident) else BLOCK_ENTRIES
+    size, count = max(1, entries // max(1, X.shape[1])), X.shape[0] if count is None else count
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def in_parallel(work: Callable[[slice], Any], blocks: list[slice]) -> Iterable[Any]:
@@ -36,8 +41,30 @@ def as_floats(block: Matrix) -> np.ndarray:
     return np.asarray(block.toarray() if scipy.sparse.issparse(block) else block, np.float64)
 
 
+def evaluate(function: Formula, block: Matrix, *arguments: Any, weights: Any = None) -> Any:
+    """Return function(block in float64, *arguments), times any weights (…, rows) on its left.
+
+    On a device, some rows are read twice. They get no weight, and their own values come last.
+    """
+    if not isinstance(block, Resident) or block.quicker_on_host:
+        return _weighted(as_floats(block), weights, arguments, formula=function)
+    padded = block.padded()
+    if weights is not None:
+        extra = np.zeros((*weights.shape[:-1], padded.shape[0] - block.shape[0]))
+        weights = np.concatenate([weights, extra], axis=-1)
+    return jax.device_get(padded.compute(_weighted, weights, arguments, formula=function))
+
+
+def map_rows(function: Formula, X: Matrix, rows: np.ndarray, *arguments: Any) -> np.ndarray:
+    """Return what a function gives for each of some rows."""
+    blocks = (rows[block] for block in row_blocks(X, len(rows)))
+    return np.concatenate([evaluate(function, X[own], *arguments)[: len(own)] for own in blocks])
+
+
 def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     """Return X @ weights in float64."""
+    if isinstance(X, Resident) and X.size:
+        return map_rows(shifted_times, X, np.arange(X.shape[0]), np.zeros(X.shape[1]), weights)
     if scipy.sparse.issparse(X) or X.size <= BLOCK_ENTRIES:
         return X @ weights if scipy.sparse.issparse(X) else as_floats(X) @ weights
     result = np.empty((X.shape[0], weights.shape[1]))
@@ -46,13 +73,13 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     return result
 
 
-def gather(
-    X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: np.dtype
-) -> np.ndarray:
+def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: np.dtype) -> Any:
     """Return X[rows] − offset, padded with zero columns, in memory that JAX can adopt as it is.
 
     The subtraction comes before the rounding to `dtype`, so a large offset costs no digits.
     """
+    if isinstance(X, Resident):
+        return X[rows].gather(offset, width, dtype)
     size = len(rows) * width * dtype.itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
@@ -78,21 +105,42 @@ def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Return the squared length of each of some rows. Dense ones are measured from an offset."""
     if scipy.sparse.issparse(X):
         return X.astype(np.float64, copy=False).power(2).sum(axis=1)[rows]
+    if isinstance(X, Resident) and len(rows):
+        return map_rows(squared_distances, X, rows, offset)
 
     def measure(block: slice) -> np.ndarray:
         part = np.subtract(X[rows[block]], offset, dtype=np.float64)
         return np.einsum("nd,nd->n", part, part)
 
-    blocks = row_blocks(np.broadcast_to(0, (len(rows), X.shape[1])))
-    return np.concatenate([np.zeros(0), *in_parallel(measure, blocks)])
+    return np.concatenate([np.zeros(0), *in_parallel(measure, row_blocks(X, len(rows)))])
 
 
 def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
     """Return a point amid some rows: the mean of an even sample, in float32 where that is exact."""
     count = np.clip(BLOCK_ENTRIES // X.shape[1], 64, 512)
-    sample = as_floats(X[rows[:: max(1, len(rows) // count)]])
-    mean = sample[0] + (sample - sample[0]).mean(axis=0)  # exact for a constant column
+    mean = evaluate(_mean, X[rows[:: max(1, len(rows) // count)]])
     return mean.astype(np.float32).astype(np.float64) if X.dtype.itemsize <= 4 else mean
+
+
+def shifted(block: Any, offset: Any) -> Any:
+    return block - offset[None]
+
+
+def shifted_times(block: Any, offset: Any, weights: Any) -> Any:
+    return shifted(block, offset) @ weights
+
+
+def squared_distances(block: Any, offset: Any) -> Any:
+    return (shifted(block, offset) ** 2).sum(axis=1)
+
+
+def _mean(block: Any) -> Any:
+    return block[0] + shifted(block, block[0]).mean(axis=0)  # exact for a constant column
+
+
+def _weighted(block: Any, weights: Any, arguments: Any, formula: Formula) -> Any:
+    values = formula(block.astype(np.float64, copy=False), *arguments)
+    return values if weights is None else weights @ values
 
 
 def centre_full_columns(X: Matrix) -> tuple[Matrix, np.ndarray]:
@@ -101,8 +149,8 @@ def centre_full_columns(X: Matrix) -> tuple[Matrix, np.ndarray]:
     if not full.any():
         return X, np.zeros(X.shape[1])
     offset = full * np.bincount(X.indices, X.data, X.shape[1]) / X.shape[0]
-    shifted = X.data - offset[X.indices], X.indices, X.indptr
-    return scipy.sparse.csr_array(shifted, shape=X.shape), offset
+    parts = X.data - offset[X.indices], X.indices, X.indptr
+    return scipy.sparse.csr_array(parts, shape=X.shape), offset
 
 
 def interleaved(rows: np.ndarray) -> np.ndarray:

@@ -20,15 +20,20 @@ from jaxsvm._data.blocks import (
     Matrix,
     as_floats,
     centre_full_columns,
+    evaluate,
     gather,
     in_parallel,
+    map_rows,
     middle,
     rounded_up,
     row_blocks,
     row_squares,
+    shifted,
+    shifted_times,
     times,
 )
 from jaxsvm._data.kernel_checks import Findings
+from jaxsvm._data.resident import Resident
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -138,8 +143,8 @@ class Dataset:
 
     def intercepts(self, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """Return intercepts in the user's coordinates. The features are the weights' last axis."""
-        shifted = np.flatnonzero(self.offset)
-        shift = weights[..., shifted].astype(np.longdouble) @ self.offset[shifted]
+        moved = np.flatnonzero(self.offset)
+        shift = weights[..., moved].astype(np.longdouble) @ self.offset[moved]
         return (bias - shift).astype(np.float64)
 
     def kernel_magnitudes(self, rows: np.ndarray) -> Magnitudes:
@@ -168,12 +173,15 @@ class Dataset:
         """Return W Xᵀ for some rows, in float64."""
         if self.sparse:
             return times(self.compressed(rows), weights.T).T
-        return np.concatenate([weights @ block.T for _, block in self._blocks(rows)], axis=1)
+        return map_rows(shifted_times, self.X, rows, self.offset, weights.T).T
 
     def adjoint(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features)."""
         if not self.sparse:
-            parts = (coefficients[:, part] @ block for part, block in self._blocks(rows))
+            parts = (
+                evaluate(shifted, self.X[rows[own]], self.offset, weights=coefficients[:, own])
+                for own in row_blocks(self.X, len(rows))
+            )
             return sum(parts, np.zeros((len(coefficients), self.X.shape[1])))
         X = self.compressed(rows)
         groups = [slice(start, start + 16) for start in range(0, len(coefficients), 16)]
@@ -181,15 +189,11 @@ class Dataset:
 
     def adjoints(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Return `adjoint` for several sets of rows, which has shape (sets, rows)."""
-        if self.sparse or len(rows) == 1:
+        if self.sparse or len(rows) == 1 or isinstance(self.X, Resident):
             return np.stack([self.adjoint(*both) for both in zip(rows, coefficients, strict=True)])
         return coefficients @ (as_floats(self.X[rows.ravel()]) - self.offset).reshape(
             *rows.shape, -1
         )
-
-    def _blocks(self, rows: np.ndarray) -> Any:
-        for part in row_blocks(np.broadcast_to(0, (len(rows), self.X.shape[1]))):
-            yield part, as_floats(self.X[rows[part]]) - self.offset
 
     def _kernel_magnitudes(self, kernel: Kernel) -> Magnitudes:
         terms = np.diff(self.X.indptr).max() if self.sparse else self.X.shape[1]

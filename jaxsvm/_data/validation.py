@@ -10,7 +10,9 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import sparse as jax_sparse
 
-from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
+from jaxsvm._data.blocks import Matrix, as_floats, evaluate, row_blocks, squared_distances
+from jaxsvm._data.resident import Resident, hold
+from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import exchange, join
 from jaxsvm._runtime.isolation import adopted
 
@@ -23,7 +25,7 @@ class Data:
     """Checked training data.
 
     Attributes:
-        X: A NumPy or JAX array of any real type, or a canonical CSR matrix.
+        X: An array or `Resident` rows of any real type, or a canonical CSR matrix.
         y: Class numbers or targets. With many targets its shape is (rows, targets).
         classes: The sorted labels; empty without classes.
         weight: The sample weights.
@@ -60,8 +62,8 @@ class Data:
             X = X.astype(np.float64)
             return float(share @ X.power(2).sum(axis=1) - (share @ X.sum(axis=1)) ** 2)
         blocks = row_blocks(X)
-        mean = sum(share[rows] @ as_floats(X[rows]).sum(axis=1) for rows in blocks)
-        return float(sum(share[r] @ ((as_floats(X[r]) - mean) ** 2).sum(axis=1) for r in blocks))
+        mean = np.full(X.shape[1], sum(evaluate(_sums, X[r], weights=share[r]) for r in blocks))
+        return float(sum(evaluate(squared_distances, X[r], mean, weights=share[r]) for r in blocks))
 
     def weighted(self, class_weight: Any, sample_weight: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return the sample weights times the weights of the class numbers y."""
@@ -82,13 +84,19 @@ class Data:
 
 
 def check_data(
-    X: Any, y: Any, sample_weight: Any, task: str, across_hosts: bool = False, many: bool = False
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    task: str,
+    across_hosts: bool = False,
+    many: bool = False,
+    near: Placement | None = None,
 ) -> Data:
     """Check everything that a fit is given, before anything is compiled.
 
-    With `many`, y may have a column for each of several targets.
+    With `many`, y may have a column for each of several targets. X is held `near` the devices.
     """
-    names, X = column_names(X), check_matrix(X)
+    names, X = column_names(X), check_matrix(X, near=near)
     rows = X.shape[0]
     if 0 in X.shape:
         raise ValueError(f"X is empty: its shape is {X.shape}")
@@ -125,13 +133,18 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     return None if names == tuple(range(len(names))) else tuple(map(str, names))
 
 
-def check_matrix(X: Any, name: str = "X") -> Matrix:
-    """Return X as finite numbers in two dimensions, without changing or needlessly copying it."""
-    if isinstance(X, jax_sparse.JAXSparse):
-        X = _to_scipy(X)
-    if isinstance(X, jax.Array):
-        X = adopted(X)
-    elif not scipy.sparse.issparse(X):
+def check_matrix(X: Any, name: str = "X", near: Placement | None = None) -> Matrix:
+    """Return X as finite numbers in two dimensions, without changing or needlessly copying it.
+
+    Dense rows are held `near` some devices, if those are given, and checked there.
+    """
+    if isinstance(X, Resident):
+        return X
+    columns, X = (
+        column_names(X),
+        _to_scipy(X) if isinstance(X, jax_sparse.JAXSparse) else adopted(X),
+    )
+    if not isinstance(X, jax.Array) and not scipy.sparse.issparse(X):
         X = _numbers(X, name)
     if X.ndim != 2:
         raise ValueError(
@@ -142,18 +155,25 @@ def check_matrix(X: Any, name: str = "X") -> Matrix:
         raise ValueError(f"{name} holds complex numbers")
     if scipy.sparse.issparse(X):
         return _check_sparse(X, name)
+    X = hold(X, near) if near and X.size else X
     if X.dtype.kind not in "biu":
-        numpy = X.__array_namespace__()
-        for rows in row_blocks(X) if isinstance(X, np.ndarray) else [slice(0, None)]:
-            if not numpy.isfinite(X[rows]).all():
-                row, column = np.argwhere(~np.isfinite(X[rows]))[0]
-                raise _not_finite(name, rows.start + row, column)
+        for rows in [slice(0, None)] if isinstance(X, jax.Array) else row_blocks(X):
+            block = X[rows]
+            if not (block.compute(_finite) if isinstance(X, Resident) else _finite(block)):
+                row, column = np.argwhere(~np.isfinite(np.asarray(block)))[0]
+                raise _not_finite(name, rows.start + row, column, columns)
     return X
 
 
-def check_like(X: Any, width: int, names: tuple[str, ...] | None, name: str = "X") -> Matrix:
+def check_like(
+    X: Any,
+    width: int,
+    names: tuple[str, ...] | None,
+    name: str = "X",
+    near: Placement | None = None,
+) -> Matrix:
     """Check rows to be predicted against the width and the columns of the training data."""
-    given, X = column_names(X), check_matrix(X, name)
+    given, X = column_names(X), check_matrix(X, name, near)
     if X.shape[1] != width:
         raise ValueError(f"{name} has {X.shape[1]} features, but the model has {width}")
     counted = tuple(map(str, range(width)))
@@ -247,17 +267,22 @@ def check_weights(weights: Any, rows: int | None = None, name: str = "sample_wei
 def _numbers(values: Any, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         raise ValueError(f"{name} has masked entries: fill them in or drop their rows")
+    values = adopted(values)
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "biufc" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers only, in rows of one length: {error}") from None
+        if columns := column_names(values):  # the first that is at fault raises
+            for label, column in zip(columns, np.asarray(values).T, strict=False):
+                _numbers(column, f"column {label!r} of {name}")
+        lengths = "" if hasattr(values, "shape") else ", in rows of one length"
+        raise ValueError(f"{name} must hold numbers only{lengths}: {error}") from None
 
 
 def _column(y: Any, rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("y is missing: only loss='one_class' needs none")
-    column = np.asarray(y)
+    column = np.asarray(adopted(y))
     if column.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must hold one value for each of the {rows} rows of X: {column.shape}")
     return column.ravel()
@@ -277,8 +302,19 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes.reshape(labels.shape)
 
 
-def _not_finite(name: str, row: SupportsIndex, column: SupportsIndex) -> ValueError:
-    return ValueError(f"{name} holds NaN or inf in row {row}, column {column}")
+def _sums(block: Any) -> Any:
+    return block.sum(axis=1)
+
+
+def _finite(block: Any) -> Any:
+    return block.__array_namespace__().isfinite(block).all()
+
+
+def _not_finite(
+    name: str, row: SupportsIndex, column: SupportsIndex, names: tuple[str, ...] | None = None
+) -> ValueError:
+    label = f" ({names[column]!r})" if names else ""
+    return ValueError(f"{name} holds NaN or inf in row {row}, column {column}{label}")
 
 
 def _to_scipy(X: Any) -> Matrix:

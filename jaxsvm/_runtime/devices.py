@@ -18,6 +18,7 @@ from jaxsvm._core.pytrees import over_first_axis
 from jaxsvm._runtime import limits
 from jaxsvm._runtime.forks import check_not_forked
 from jaxsvm._runtime.hosts import exchange
+from jaxsvm._runtime.isolation import adopted
 from jaxsvm._runtime.programs import compiled
 
 AXIS = "devices"
@@ -51,7 +52,7 @@ class Placement:
     ) -> "Placement":
         """Use the devices that the user names, else those that hold X, else all local ones."""
         check_not_forked()
-        named, spread = devices is not None, jax.process_count() > 1
+        named, spread, X = devices is not None, jax.process_count() > 1, adopted(X)
         resident = isinstance(X, jax.Array) and X.committed
         if isinstance(devices, Mesh):
             devices = list(devices.devices.flat)
@@ -60,10 +61,7 @@ class Placement:
         elif devices is None and spread:
             devices = jax.devices()
         elif devices is None:
-            default = jax.default_device.value
-            devices = (
-                [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
-            )
+            devices = default_devices()
         if (
             not isinstance(devices, Sequence)
             or not devices
@@ -176,7 +174,7 @@ class Placement:
     @property
     def _plain(self) -> bool:
         """Whether this is one CPU device, to which `jit` moves small arrays quickest by itself."""
-        return len(self.devices) == 1 and self.devices[0].platform == "cpu"
+        return len(self.devices) == 1 and self.on_cpu
 
     def _put(self, tree: Any, *axes: str | None) -> Any:
         sharding = self._sharding(*axes)
@@ -217,6 +215,12 @@ def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells:
     return split(shared, cells)
 
 
+def default_devices() -> list[Any]:
+    """Return the caller's `jax.default_device`, or else all of this process's."""
+    default = jax.default_device.value
+    return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
+
+
 def host_device() -> Any:
     """Return this process's CPU, or its first device where `JAX_PLATFORMS` leaves the CPU out."""
     try:
@@ -234,7 +238,8 @@ def _local(devices: Sequence[Any]) -> list[Any]:
 
 
 def _capacity(devices: Sequence[Any]) -> float:
-    """Return what each device can spare: most of an accelerator, or half of the host."""
-    if limit := (_local(devices)[0].memory_stats() or {}).get("bytes_limit"):
-        return 0.9 * limit
+    """Return what each device can spare: most of what an accelerator has free, or half the host."""
+    reports = [device.memory_stats() or {} for device in _local(devices)]
+    if all(report.get("bytes_limit") for report in reports):
+        return 0.9 * min(one["bytes_limit"] - one.get("bytes_in_use", 0) for one in reports)
     return limits.memory() / 2 / len(_local(devices))

@@ -19,10 +19,15 @@ def check_not_forked() -> None:
         )
 
 
+def started() -> bool:
+    """Say whether JAX has started in this process itself."""
+    bridge = sys.modules.get("jax._src.xla_bridge")  # JAX has no public way to ask
+    return _owner in (None, os.getpid()) and bool(bridge and bridge.backends_are_initialized())
+
+
 def _note_owner() -> None:
     global _owner
-    bridge = sys.modules.get("jax._src.xla_bridge")  # JAX has no public way to ask
-    if _owner is None and bridge and bridge.backends_are_initialized():
+    if started():
         _owner = os.getpid()
 
 

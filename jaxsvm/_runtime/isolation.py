@@ -1,13 +1,17 @@
 """Keep the caller's meshes and debugging modes out of the work that the host drives."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import jax
+import jax.dlpack
 from jax.extend.core import find_top_trace
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from jaxsvm._runtime.forks import check_not_forked
+
+DLPACK_CPU = 1
 
 with jax.core.eval_context():
     _EAGER = find_top_trace(())
@@ -36,11 +40,37 @@ def isolated() -> Iterator[None]:
         yield
 
 
-def adopted(array: jax.Array) -> jax.Array:
-    """Return the caller's array where it lies, but on a mesh whose axes the compiler may manage."""
+def adopted(array: Any) -> Any:
+    """Return a device's array where it lies: as JAX's own, on a mesh that the compiler may manage.
+
+    Anything else is returned as it is.
+    """
+    if not isinstance(array, jax.Array):
+        return _from_dlpack(array) if _needs_dlpack(array) else array
     check_not_forked()
     sharding = array.sharding
     if not isinstance(sharding, NamedSharding) or AxisType.Explicit not in sharding.mesh.axis_types:
         return array
     mesh = Mesh(sharding.mesh.devices, sharding.mesh.axis_names)  # type: ignore[arg-type]
     return jax.device_put(array, NamedSharding(mesh, sharding.spec))
+
+
+def _needs_dlpack(array: Any) -> bool:
+    """Say whether this is another library's array that NumPy cannot read."""
+    if not hasattr(array, "__dlpack_device__"):
+        return False
+    with suppress(TypeError):  # as Arrow raises for text
+        return array.__dlpack_device__()[0] != DLPACK_CPU or not hasattr(array, "__array__")
+    return False
+
+
+def _from_dlpack(array: Any) -> jax.Array:
+    check_not_forked()
+    try:
+        with jax.enable_x64(True):  # or float64 would be rounded
+            return jax.dlpack.from_dlpack(array)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"JAX cannot read this {type(array).__name__} where it lies: {error}. "
+            "Make it contiguous and free of gradients, or move it to the host"
+        ) from None

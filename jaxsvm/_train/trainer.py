@@ -132,7 +132,11 @@ class Trainer:
             )
         dataset = self._kept[1]
         dataset.kernel = kernel
-        dataset.findings = check_kernel(jax.tree.map(np.max, kernel), dataset.X)
+        strongest = jax.tree.map(np.max, kernel)
+        numbers = kernel.degree, *jax.tree.leaves(strongest)
+        dataset.findings = dataset.keep(
+            "findings", numbers, lambda: check_kernel(strongest, dataset.X)
+        )
         only_smo = dataset.findings.definiteness in (Definiteness.CENTRED, Definiteness.NONE)
         if only_smo and not settings.allows_smo(len(self.data.classes)):
             raise KernelError(NEEDS_SMO)

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,25 +22,43 @@ GAP, TRAIN_SCORE, SCORE = 0, 1, 2
 """The columns of a point's figures. Further scores follow the first."""
 
 
+@dataclass(kw_only=True)
+class Notes:
+    """Keeps the first reason why a figure is missing."""
+
+    reason: str | None = None
+
+    def note(self, reason: str) -> None:
+        self.reason = self.reason or reason
+
+    def attempt(self, score: Score, outcome: Outcome) -> float:
+        """Return the score, or note why there is none. Errors in a user's own function go up."""
+        try:
+            return score(outcome)
+        except ValueError as error:
+            if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
+                raise
+            self.note(str(error))
+            return np.nan
+
+
 @dataclass
-class Evaluation:
+class Evaluation(Notes):
     """What the folds say of one grid point.
 
     Attributes:
         point: Its place in the grid.
         figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
         decisions: The held-out decision values of each fold that gave a model.
-        probabilities: Their probabilities, where a score needs them.
+        outcomes: Their whole outcomes, where the folds may have to be pooled.
         model: With a validation set, what builds its model.
-        reason: Why a figure is missing.
     """
 
     point: int
     figures: np.ndarray
     decisions: list[np.ndarray] = field(default_factory=list)
-    probabilities: list[np.ndarray] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
     model: Callable[[], Model] | None = None
-    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -134,50 +152,51 @@ class Evaluator:
         """Score the runs, each of which is a point on a fold. A point's folds come in order."""
         training = fits.decisions()
         held_out = training if self.X is None else fits.decisions(self.X)
-        for run, (evaluation, fold) in enumerate(cells):
-            if why := fits.failures[run]:
-                evaluation.reason = why
+        scores = list(self.scores.values())
+        for run, (evaluation, number) in enumerate(cells):
+            fold, figures, point = self.folds[number], evaluation.figures, evaluation.point
+            outcome = self.held_out(fits, run, point, fold, self.y_held_out, held_out[run])
+            if isinstance(outcome, str):
+                evaluation.reason = outcome
                 continue
             evaluation.model = None if self.X is None else partial(fits.model, run)
-            self._score(evaluation, fold, training[run], held_out[run], fits, run)
+            evaluation.decisions.append(outcome.decisions)
+            figures[number, GAP] = fits.gap(run)
+            if self.y is not None:
+                seen = self._training(fits, run, point, fold, self.y, training[run])
+                figures[number, TRAIN_SCORE] = evaluation.attempt(scores[0], seen)
+            figures[number, SCORE:] = [evaluation.attempt(one, outcome) for one in scores]
+            if self._may_pool:
+                evaluation.outcomes.append(replace(outcome, source=None))
+            if len(evaluation.outcomes) == len(self.folds):
+                together = pooled(evaluation.outcomes)
+                figures[-1, SCORE:] = [evaluation.attempt(one, together) for one in scores]
 
-    def _score(
-        self,
-        evaluation: Evaluation,
-        fold: int,
-        training: np.ndarray,
-        held_out: np.ndarray,
-        fits: Fits,
-        run: int,
-    ) -> None:
-        rows, weight = self.folds[fold].held_out, self.folds[fold].weight(self.data.weight)
-        training, held_out = (one.astype(np.float64) for one in (training, held_out))
-        if len(self.data.classes) > 2:
-            training, held_out = (among_seen(a, self.data.y, weight) for a in (training, held_out))
-        if not np.isfinite(held_out := held_out[rows]).all():
-            evaluation.reason = "the scores of held-out rows overflow: scale the features"
-            return
-        evaluation.decisions.append(held_out)
-        chances = fits.probabilities(run)
-        if chances is not None:
-            own: Any = chances if self.X is None else fits.probabilities(run, self.X)
-            evaluation.probabilities.append(own[rows])
+    def held_out(
+        self, fits: Fits, run: int, point: int, fold: Fold, y: np.ndarray, decisions: np.ndarray
+    ) -> Outcome | str:
+        """Return a run's outcome on a fold's held-out rows, or say why it has none.
 
-        source = partial(Source, partial(fits.model, run))
-        figures, scores = evaluation.figures[fold], list(self.scores.values())
-        figures[GAP] = fits.trained.gap(run)
-        if self.y is not None:
-            used = np.flatnonzero(weight)
-            origin = source(self.given[0], used, evaluation.point)
-            chances = None if chances is None else chances[used]
-            outcome = self._outcome(self.y[used], training[used], weight[used], origin, chances)
-            figures[TRAIN_SCORE] = _attempt(scores[0], outcome, evaluation)
-        origin = source(self.given[1], rows, evaluation.point)
-        outcome = self._held_out(rows, evaluation, slice(-1, None), origin)
-        figures[SCORE:] = [_attempt(score, outcome, evaluation) for score in scores]
-        if len(evaluation.decisions) == len(self.folds) and self._may_pool:
-            pooled = self._held_out(self._pooled_rows, evaluation, slice(None))
-            evaluation.figures[-1, SCORE:] = [_attempt(one, pooled, evaluation) for one in scores]
+        The labels y and the decisions are those of all rows that folds may hold out.
+        """
+        if why := fits.failures[run]:
+            return why
+        rows, chances = fold.held_out, fits.probabilities(run, self.X)
+        decisions = self._among_seen(decisions[rows], fits, run, fold)
+        if not np.isfinite(decisions).all():
+            return "the scores of held-out rows overflow: scale the features"
+        weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
+        source = Source(partial(fits.model, run), self.given[1], rows, point)
+        return self._outcome(y, decisions, weight, source, chances)
+
+    def _training(
+        self, fits: Fits, run: int, point: int, fold: Fold, y: np.ndarray, decisions: np.ndarray
+    ) -> Outcome:
+        """Return a run's outcome on a fold's training rows."""
+        rows = np.flatnonzero(weight := fold.weight(self.data.weight))
+        decisions = self._among_seen(decisions[rows], fits, run, fold)
+        source = Source(partial(fits.model, run), self.given[0], rows, point)
+        return self._outcome(y, decisions, weight[rows], source, fits.probabilities(run))
 
     def summary(self, figures: np.ndarray) -> np.ndarray:
         """Return the scores (points, scores) from the points' figures.
@@ -203,30 +222,40 @@ class Evaluator:
 
     @cached_property
     def _may_pool(self) -> bool:
-        """Whether one of several folds lacks a class among its held-out rows, or has one target."""
-        columns = self.y_held_out.reshape(len(self.y_held_out), -1).T
-        distinct = (len(np.unique(y[fold.held_out])) for fold in self.folds for y in columns)
-        return len(self.folds) > 1 and min(distinct) < max(len(self.classes), 2)
+        return self.may_pool(self.folds, self.y_held_out)
 
-    def _held_out(
-        self, rows: np.ndarray, evaluation: Evaluation, folds: slice, source: Source | None = None
-    ) -> Outcome:
-        """Return the outcome of some of an evaluation's folds, which hold out these rows."""
-        weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
-        decisions, own = np.concatenate(evaluation.decisions[folds]), evaluation.probabilities
-        chances = np.concatenate(own[folds]) if own else None
-        return self._outcome(self.y_held_out[rows], decisions, weight, source, chances)
+    def may_pool(self, folds: Sequence[Fold], y: np.ndarray) -> bool:
+        """Say whether one of several folds lacks a class of y, or holds out only one target."""
+        ordered = (np.sort(y[fold.held_out], axis=0) for fold in folds)
+        fewest = min(1 + (one[1:] != one[:-1]).sum(axis=0).min() for one in ordered)
+        return len(folds) > 1 and fewest < max(len(self.classes), 2)
+
+    def _among_seen(self, decisions: np.ndarray, fits: Fits, run: int, fold: Fold) -> np.ndarray:
+        decisions = decisions.astype(np.float64)
+        if len(self.data.classes) <= 2:
+            return decisions
+        return among_seen(decisions, fits.trained.y[run], fold.weight(self.data.weight))
 
     def _outcome(
         self,
         y: np.ndarray,
         decisions: np.ndarray,
         weight: np.ndarray,
-        source: Source | None,
-        probabilities: np.ndarray | None,
+        source: Source,
+        chances: np.ndarray | None,
     ) -> Outcome:
+        """Return the outcome on a source's rows. The labels and the chances are of all rows."""
         predicted = choose(decisions, self.classes, self.task == "one_class")
-        return Outcome(y, predicted, decisions, weight, self.classes, source, probabilities)
+        chances = None if chances is None else chances[source.rows]
+        return Outcome(y[source.rows], predicted, decisions, weight, self.classes, source, chances)
+
+
+def pooled(outcomes: Sequence[Outcome]) -> Outcome:
+    """Join the outcomes of several folds."""
+    names = ["y", "predicted", "decisions", "weight"]
+    names += ["probabilities"] * (outcomes[0].probabilities is not None)
+    arrays: Any = {name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names}
+    return replace(outcomes[0], source=None, **arrays)
 
 
 def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
@@ -241,17 +270,6 @@ def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
         chances = 1.0 * (y[:, None] == classes)
         decisions = 2 * (chances[:, 1] if len(classes) == 2 else chances) - 1
     return Outcome(y, y, decisions, np.ones(len(y)), classes, None, chances)
-
-
-def _attempt(score: Score, outcome: Outcome, evaluation: Evaluation) -> float:
-    """Return the score, or note why there is none. Errors in a user's own function go up."""
-    try:
-        return score(outcome)
-    except ValueError as error:
-        if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
-            raise
-        evaluation.reason = evaluation.reason or str(error)
-        return np.nan
 
 
 def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:

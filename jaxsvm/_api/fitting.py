@@ -1,17 +1,18 @@
 """Whole models from one batch of runs: scaled, with a part for each target, and calibrated."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
-from jaxsvm._api.diagnostics import failure
+from jaxsvm._api.diagnostics import failure, warn_unproven
 from jaxsvm._api.folds import deal
 from jaxsvm._api.model import Model, model_of
 from jaxsvm._api.scaling import rescale, scaled
 from jaxsvm._core.multiclass import pairs_by_class
+from jaxsvm._core.nu import largest_nu
 from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
@@ -45,16 +46,23 @@ class Fits:
         trained: Their solutions.
         data: What they were trained on, after any scaling.
         failures: For each, why it gave no model, or None.
-        calibrations: For each, `Model.calibration`.
+        calibrations: `Model.calibration` of those that have one.
+        calibration_gaps: For the same runs, the largest gap among the folds that calibrate them.
     """
 
     trained: Trained
     data: Data
     failures: list[str | None]
-    calibrations: list[np.ndarray | None]
+    calibrations: dict[int, np.ndarray] = field(default_factory=dict)
+    calibration_gaps: dict[int, float] = field(default_factory=dict)
 
     def model(self, run: int) -> Model:
-        return replace(model_of(self.trained, run, self.data), calibration=self.calibrations[run])
+        model = model_of(self.trained, run, self.data)
+        return replace(model, calibration=self.calibrations.get(run))
+
+    def gap(self, run: int) -> float:
+        """Return the largest gap of a run, and of the folds that calibrate it."""
+        return max(self.trained.gap(run), self.calibration_gaps.get(run, -np.inf))
 
     def decisions(self, X: Matrix | None = None) -> np.ndarray:
         """Return each run's decision values on some raw rows, by default on the data's own."""
@@ -64,7 +72,7 @@ class Fits:
 
     def probabilities(self, run: int, X: Matrix | None = None) -> np.ndarray | None:
         """Return a calibrated run's probabilities on some raw rows, or on the data's own."""
-        trained, calibration = self.trained, self.calibrations[run]
+        trained, calibration = self.trained, self.calibrations.get(run)
         if calibration is None:
             return None
         if X is not None:
@@ -109,8 +117,11 @@ class Fitter:
         return *self._trainer.structure(settings), rule
 
     def fit(self, settings: Settings, probability: bool = False) -> Fits:
-        """Train one run on all rows."""
-        return self.train([settings], self.data.weight[None], [0], probability)
+        """Train one run on all rows. Warn if only the folds that calibrate it fall short."""
+        fits = self.train([settings], self.data.weight[None], [0], probability)
+        if fits.trained.gap(0) <= settings.tol < fits.gap(0):
+            warn_unproven(settings, fits.gap(0), "a fold that calibrates the probabilities")
+        return fits
 
     def train(
         self,
@@ -132,7 +143,7 @@ class Fitter:
             assert not data.targets
             trained = self._solve(data, Runs(settings, weights, folds, targets, vectors), count)
             runs = range(data.stack * count)
-            return Fits(trained, data, [failure(trained, run) for run in runs], [None] * len(runs))
+            return Fits(trained, data, [failure(trained, run) for run in runs])
         settings, folds, weights_of = list(settings), list(folds), list(weights)
         dealt = [deal(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability]
         tables = []  # for each fold, the rows of the weights that its inner folds have
@@ -144,21 +155,26 @@ class Fitter:
         for run in range(count * probability):
             own = tables[folds[run]]
             helpers[run] = range(len(settings), len(settings) + len(own))
-            settings += [settings[run]] * len(own)
+            inner = weights_of[own.start : own.stop]
+            settings += _for_folds(settings[run], data, weights[folds[run]], inner)
             folds += own
 
         trained = self._solve(data, Runs(settings, np.array(weights_of), folds), count)
-        failures: list[str | None] = []
-        calibrations: list[np.ndarray | None] = [None] * count
-        for run, fold in enumerate(folds[:count]):
-            reasons = filter(None, (failure(trained, one) for one in helpers[run]))
-            inner_reason = next((f"in a fold that calibrates it, {why}" for why in reasons), None)
-            failures.append(failure(trained, run) or inner_reason)
-            if probability and not failures[run]:
-                calibrations[run] = _calibrate(
-                    trained, data, helpers[run], dealt[fold], weights[fold]
+        fits = Fits(_first(trained, count), data, [failure(trained, run) for run in range(count)])
+        for run in range(count * probability):
+            reasons = [failure(trained, one) for one in helpers[run]]
+            usable = {k: one for k, one in enumerate(helpers[run]) if not reasons[k]}
+            # A fold of ν-SVC may lack a class or a margin, and then the others calibrate alone.
+            if any(reasons) and not (settings[run].nu_svc and usable):
+                why = f"in a fold that calibrates it, {next(filter(None, reasons))}"
+                fits.failures[run] = fits.failures[run] or why
+            if not fits.failures[run]:
+                fold = folds[run]
+                fits.calibrations[run] = _calibrate(
+                    trained, data, usable, dealt[fold], weights[fold]
                 )
-        return Fits(_first(trained, count), data, failures, calibrations)
+                fits.calibration_gaps[run] = max(map(trained.gap, usable.values()))
+        return fits
 
     def _solve(self, data: Data, runs: Runs, models: int) -> Trained:
         """Train each run on each target. The first so many are models, and others calibrate."""
@@ -229,15 +245,38 @@ def _parts(trained: Trained) -> list[tuple[str, np.ndarray]]:
     return [(name, one) for name in _BY_PART if (one := getattr(trained, name)) is not None]
 
 
+def _for_folds(
+    settings: Settings, data: Data, whole: np.ndarray, folds: list[np.ndarray]
+) -> list[Settings]:
+    """Return the settings of the folds that calibrate a run, given the weights of each.
+
+    Where a fold's classes cannot meet nu, it falls in proportion to the largest possible.
+    """
+    if settings.nu is None:
+        return [settings] * len(folds)
+    nu, classes = float(settings.nu), len(data.classes)
+
+    def largest(weight: np.ndarray) -> float:
+        totals = [
+            np.bincount(y, data.weighted(settings.class_weight, weight, y), classes)
+            for y in data.y.reshape(len(weight), -1).T
+        ]
+        return largest_nu(np.array(totals), settings.strategy(classes)).min()
+
+    share = nu / max(largest(whole), nu)
+    return [
+        replace(settings, nu=share * most) if 0 < most < nu else settings
+        for most in map(largest, folds)
+    ]
+
+
 def _calibrate(
-    trained: Trained, data: Data, runs: range, numbers: np.ndarray, weight: np.ndarray
+    trained: Trained, data: Data, runs: Mapping[int, int], numbers: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
-    """Calibrate on the rows with weight. Of the runs, number `numbers[i]` did not see row i."""
-    held_out = [np.flatnonzero((numbers == k) & (weight > 0)) for k in range(len(runs))]
-    rows, outputs = np.concatenate(held_out), trained.bias.shape[1]
-    scores = np.concatenate(
-        [_scores(trained, data, *both) for both in zip(runs, held_out, strict=True)], dtype=float
-    )
+    """Calibrate on the rows with weight. Run `runs[numbers[i]]` did not see row i."""
+    held_out = {run: np.flatnonzero((numbers == k) & (weight > 0)) for k, run in runs.items()}
+    rows, outputs = np.concatenate([*held_out.values()]), trained.bias.shape[1]
+    scores = np.concatenate([_scores(trained, data, *one) for one in held_out.items()], dtype=float)
     y, weight = data.y[rows], weight[rows]
     if len(data.classes) == 2:
         positive = y.reshape(scores.shape) == 1

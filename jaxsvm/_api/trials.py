@@ -1,20 +1,17 @@
 """Train and score many cross-validations together: of several labellings, points and data sets."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.evaluation import Evaluator, among_seen
+from jaxsvm._api.evaluation import Evaluator, Notes, pooled
 from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fits, Fitter
 from jaxsvm._api.folds import Fold
-from jaxsvm._api.scoring import Outcome, Score, Source, UndefinedScoreError
+from jaxsvm._api.scoring import Outcome
 from jaxsvm._api.search import batch_shape, chunks
-from jaxsvm._core.multiclass import choose
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._train.settings import Settings
 
@@ -66,7 +63,7 @@ def train_folds(
 
 def _alike(trials: Sequence[Trial], by_fold: bool, by_labels: bool) -> list[list[Split]]:
     """Group the splits that can train together: if asked, those of one fold or one labelling."""
-    groups: dict[Any, list[Split]] = {}
+    groups: dict[Hashable, list[Split]] = {}
     for t, trial in enumerate(trials):
         for number, fold in enumerate(trial.folds):
             rows = (fold.listed.tobytes(), fold.complement) if by_fold else None
@@ -95,21 +92,13 @@ def _train(
     return fitter.train(*runs, targets, vectors.repeat(len(settings)))
 
 
-def pooled(outcomes: Sequence[Outcome]) -> Outcome:
-    """Join the outcomes of several folds."""
-    names = ["y", "predicted", "decisions", "weight"]
-    names += ["probabilities"] * (outcomes[0].probabilities is not None)
-    arrays: Any = {name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names}
-    return replace(outcomes[0], source=None, **arrays)
-
-
 class Figures:
     """The held-out figures of a trial. One that is missing is NaN.
 
     Attributes:
         scores: Shape (data sets, points, folds, scores).
         gaps: Shape (data sets, points, folds).
-        reason: Why a figure is missing.
+        notes: Why a figure is missing.
     """
 
     def __init__(self, evaluator: Evaluator, trial: Trial, sets: int, points: int) -> None:
@@ -117,34 +106,23 @@ class Figures:
         self._truth = trial.labels(evaluator.y_held_out)
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
-        self.reason = "the scores are NaN"
-        fewest = max(len(evaluator.classes), 2)
-        self._may_pool = self._truth.ndim == 2 or any(
-            len(set(self._truth[fold.held_out].tolist())) < fewest for fold in trial.folds
-        )
+        self.notes = Notes()
+        self._may_pool = evaluator.may_pool(trial.folds, self._truth)
         self._outcomes: dict[tuple[int, ...], Outcome] = {}
+
+    @property
+    def reason(self) -> str:
+        return self.notes.reason or "the scores are NaN"
 
     def add(self, place: tuple[int, int, int], fits: Fits, run: int, values: np.ndarray) -> None:
         """Score a run, which is a (data set, point, fold), from its decisions on all rows."""
         evaluator, fold = self._evaluator, self._folds[place[2]]
-        rows, values = fold.held_out, values[fold.held_out].astype(np.float64)
-        if fits.failures[run] or not np.isfinite(values).all():
-            self.reason = fits.failures[run] or "held-out scores overflow: scale the features"
+        outcome = evaluator.held_out(fits, run, place[1], fold, self._truth, values)
+        if isinstance(outcome, str):
+            self.notes.reason = outcome
             return
-        if len(evaluator.data.classes) > 2:
-            values = among_seen(values, fits.trained.y[run], fold.weight(evaluator.data.weight))
-        classes, chances = evaluator.classes, fits.probabilities(run)
-        outcome = Outcome(
-            y=self._truth[rows],
-            predicted=choose(values, classes, evaluator.task == "one_class"),
-            decisions=values,
-            weight=evaluator.data.weight[rows],
-            classes=classes,
-            source=Source(partial(fits.model, run), evaluator.given[0], rows, place[1]),
-            probabilities=None if chances is None else chances[rows],
-        )
-        self.gaps[place] = fits.trained.gap(run)
-        self.scores[place] = [self._attempt(one, outcome) for one in evaluator.scores.values()]
+        self.gaps[place] = fits.gap(run)
+        self.scores[place] = [self.notes.attempt(one, outcome) for one in evaluator.scores.values()]
         if self._may_pool:
             self._outcomes[place] = replace(outcome, source=None)
 
@@ -161,17 +139,7 @@ class Figures:
         if any(place not in self._outcomes for place in places):
             return mean
         first, *_ = self._evaluator.scores.values()
-        return self._attempt(first, pooled([self._outcomes[place] for place in places]))
-
-    def _attempt(self, score: Score, outcome: Outcome) -> float:
-        """Return the score, or note why there is none. Errors in a user's own function go up."""
-        try:
-            return score(outcome)
-        except ValueError as error:
-            if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
-                raise
-            self.reason = str(error)
-            return np.nan
+        return self.notes.attempt(first, pooled([self._outcomes[place] for place in places]))
 
 
 def run_trials(
@@ -187,7 +155,7 @@ def run_trials(
     for splits, points, fits in train_folds(fitter, candidates, trials, calibrated):
         if isinstance(fits, KernelError):
             for trial, _ in splits:
-                found[trial].reason = str(fits)
+                found[trial].notes.reason = str(fits)
             continue
         runs = zip(product(range(sets), splits, points), fits.decisions(), strict=True)
         for run, ((problem, (trial, fold), point), values) in enumerate(runs):

@@ -17,6 +17,7 @@ from jaxsvm._core.pytrees import Scalar
 from jaxsvm._solvers.base import Shape, Solver
 from jaxsvm._solvers.cells import Cell
 from jaxsvm._solvers.gradient.base import OptaxSolver
+from jaxsvm._solvers.gradient.descent import Descent
 from jaxsvm._solvers.gradient.dual_ascent import DualAscent
 from jaxsvm._train.plan import SOLVERS
 
@@ -221,7 +222,10 @@ class Settings:
         # A linear problem can be given by its features or by its Gram matrix.
         shapes = [Shape(cell.loss, not l2, self.fit_intercept, 1, w, 1) for w in (None, 1)]
         if not any(map(solver.supports, shapes[: 1 + linear])):
-            raise ValueError(f"{solver.name} needs {solver.needs}: name no solver for this problem")
+            advice = "name no solver for this problem"
+            if isinstance(solver, Descent) and (self.hard or not linear):
+                advice += ", or use DualAscent, which takes kernels and hard margins"
+            raise ValueError(f"{solver.name} needs {solver.needs}: {advice}")
         if self.optax:
             self.optax.check_complete()
 

@@ -171,6 +171,10 @@ class Trained:
         """Return each run's decision values on some rows, by default on the training rows."""
         if X is None and self.scores is not None:
             return decide(self.scores, self.multiclass, self.classes)
+        return self.predictor().decisions(self.X if X is None else X)
+
+    def predictor(self) -> Predictor:
+        """Return the models of all runs."""
         terms: Any = self.weights
         if terms is None:
             used = np.flatnonzero(self.coefficients.any(axis=(0, 1)))
@@ -178,8 +182,7 @@ class Trained:
             classes = self.y[0, used] if self.multiclass == "ovo" else None
             double = bool(self.double.any())
             terms = Expansion(self.kernel, vectors, self.coefficients[..., used], classes, double)
-        predictor = Predictor(terms, self.bias, self.multiclass, self.classes)
-        return predictor.decisions(self.X if X is None else X)
+        return Predictor(terms, self.bias, self.multiclass, self.classes)
 
 
 def _scatter(

@@ -18,15 +18,18 @@ from jaxsvm._api.fitting import Fits, Fitter
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._api.trials import Trial, train_folds
-from jaxsvm._core.multiclass import choose, scored_classes
+from jaxsvm._core.multiclass import choose, decide, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_data, check_like
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import side_by_side
 from jaxsvm._train.plan import fold_threads
 from jaxsvm._train.settings import Settings
+from jaxsvm._train.trained import Trained
+from jaxsvm.estimators.kernel import vote
 from jaxsvm.estimators.twins import last_step, with_last_step
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -217,7 +220,7 @@ class _Batch:
         trained = self._sides(fits, cells, held_out=False)
         for number, (point, fold) in enumerate(cells):
             run = runs[point][fold]
-            run.gap, run.settings = fits.trained.gap(number), fits.trained.settings[number]
+            run.gap, run.settings = fits.gap(number), fits.trained.settings[number]
             if why := fits.failures[number]:
                 run.error = ValueError(why)
                 continue
@@ -236,24 +239,26 @@ class _Batch:
         truth = np.zeros(_num_samples(sweep.X)) if sweep.y is None else np.ravel(sweep.y)
 
         @cache
-        def predicted() -> tuple[Any, np.ndarray]:
+        def predicted() -> tuple[Matrix | None, np.ndarray, np.ndarray | None]:
             X = None if data.weight.all() else data.X  # the solver scores no row without weight
             if self.fold is not None:
                 X = self._transformed(sweep.splits[self.fold][held_out])
-            return X, fits.decisions(X)
+            if fits.trained.multiclass == "ovo":
+                return X, *_decisions_and_winners(fits.trained, data.X if X is None else X)
+            return X, fits.decisions(X), None
 
         def side(run: int) -> Side:
-            (point, fold), (X, decisions) = cells[run], predicted()
+            (point, fold), (X, decisions, winners) = cells[run], predicted()
             train, rows = sweep.splits[fold][0], sweep.splits[fold][held_out]
             own = rows if self.fold is None else slice(None)
             values, chances = decisions[run, own].astype(np.float64), fits.probabilities(run, X)
             if self.fold is None and len(classes) > 2:
                 values = among_seen(values, data.y[train], data.weight[train])
             svm = last_step(sweep.estimators[point])
-            votes: np.ndarray = values
-            if not getattr(svm, "break_ties", True):  # as `SVC.predict` counts them
-                votes = values.round() if values.ndim == 2 else values >= 0
-            labels = choose(votes, classes, one_class)
+            if getattr(svm, "break_ties", None) is None or (svm.break_ties and len(classes) > 2):
+                labels = choose(values, classes, one_class)
+            else:  # as `SVC.predict` counts the votes
+                labels = classes[vote(values[None], 2) if winners is None else winners[run, own]]
             chances = None if chances is None else chances[own]
             outcome = Outcome(
                 truth[rows], labels, values, np.ones(len(rows)), classes, None, chances
@@ -279,3 +284,15 @@ class _Batch:
         svm = copy.copy(self.svm).set_params(**last_step(self.sweep.estimators[point]).get_params())
         svm._adopt(fits.model(run), *self.checked)
         return with_last_step(copy.copy(self.steps), svm)
+
+
+def _decisions_and_winners(trained: Trained, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Return the decision values of one-vs-one runs, and the class numbers that win the votes."""
+    predictor, classes = trained.predictor(), trained.classes
+    shape = len(trained.bias), X.shape[0]
+    decisions, winners = np.empty((*shape, classes)), np.empty(shape, int)
+    for rows in score_blocks(X.shape[0], trained.bias.size):
+        outputs = predictor.outputs(X[rows])
+        decisions[:, rows] = decide(outputs, "ovo", classes)
+        winners[:, rows] = vote(outputs, classes)
+    return decisions, winners

@@ -115,6 +115,17 @@ class _KernelEstimator(Estimator, KernelParameters):
         self.__dict__.pop("support_vectors_", None)
 
 
+def vote(outputs: np.ndarray, classes: int) -> np.ndarray:
+    """Return the class number that wins each row, given raw scores (…, pairs, rows).
+
+    As in LIBSVM, only signs count, a score of 0 is for the second class, and ties go to the first.
+    """
+    second = outputs >= 0
+    if classes == 2:
+        return second[..., 0, :] * 1
+    return decide(2.0 * second - 1, "ovo", classes).argmax(axis=-1)
+
+
 def _wants_probabilities(estimator: "_Classifier") -> bool:
     return estimator.probability not in (False, "deprecated")
 
@@ -158,9 +169,7 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         return np.log(self.predict_proba(X))
 
     def _vote(self, X: Matrix) -> np.ndarray:
-        """Count votes as LIBSVM does: by sign alone, and a score of 0 for the second class."""
-        signs = np.where(self.model_.outputs(X).T >= 0, 1.0, -1.0)
-        return choose(decide(signs, self.model_.multiclass, len(self.classes_)), self.classes_)
+        return self.classes_[vote(self.model_.outputs(X).T, len(self.classes_))]
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         if (shape := self.decision_function_shape) not in ("ovr", "ovo"):

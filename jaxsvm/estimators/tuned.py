@@ -17,6 +17,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
+from jaxsvm._api.evaluation import pooled
 from jaxsvm._api.grids import default_grid
 from jaxsvm._api.scoring import (
     ONE_SIDED,
@@ -29,7 +30,6 @@ from jaxsvm._api.scoring import (
     takes_estimator,
 )
 from jaxsvm._api.sklearn_scores import is_standard
-from jaxsvm._api.trials import pooled
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._data.validation import Data, check_data
 from jaxsvm._train.settings import Settings

@@ -119,3 +119,29 @@ def test_refusals(two):
         jaxsvm.solve(X, y, probability=True)
     with pytest.raises(ValueError, match="probability=True"):
         jaxsvm.fit(X, y, **RBF).predict_proba(X)
+
+
+def test_a_nu_that_only_a_calibrating_fold_cannot_meet_is_lowered_for_that_fold(two_apart):
+    kept = (two_apart[1] == 0) | (two_apart[1].cumsum() <= 11)  # 11 rows do not split five ways
+    X, y = two_apart[0][kept], two_apart[1][kept]
+    model = jaxsvm.fit(X, y, nu=0.99 * 2 * y.mean(), probability=True, **RBF)
+    assert metrics.brier_score_loss(y, model.predict_proba(X)[:, 1]) < 0.02
+
+
+def test_a_fold_that_lacks_a_class_is_left_out_of_calibrating_nu(two):
+    model = jaxsvm.fit(two[0], np.arange(60) == 7, nu=0.03, probability=True, **RBF)
+    assert model.predict_proba(two[0])[:, 1].max() < 0.1
+
+
+def test_calibrating_folds_that_fall_short_are_reported(two, monkeypatch):
+    def gap(trained, run):
+        return 0.5 * (run > 0)
+
+    monkeypatch.setattr("jaxsvm._train.trained.Trained.gap", gap)
+    with pytest.warns(jaxsvm.ConvergenceWarning, match=r"fold that calibrates.*gap of 0\.5"):
+        assert jaxsvm.fit(*two, probability=True, **RBF).converged
+    with pytest.warns(jaxsvm.ConvergenceWarning):
+        result = jaxsvm.cross_validate(
+            *two, cv=[np.split(np.arange(60), 2)], scoring="neg_log_loss", **RBF
+        )
+    assert result.gap.tolist() == [0.5]

@@ -147,7 +147,7 @@ X, Y = np.arange(12.0).reshape(6, 2), np.arange(6) % 2
         ({"loss": "one_class", "nu": 0}, "nu"),
         ({"loss": "squared_epsilon_insensitive", "C": math.inf}, "finite C"),
         ({"y": np.arange(6) % 3, "multiclass": "crammer_singer", "loss": "squared_hinge"}, "hinge"),
-        ({"solver": SGD, "kernel": "rbf"}, "kernel='linear'.*name no solver"),
+        ({"solver": SGD, "kernel": "rbf"}, "kernel='linear'.*name no solver.*DualAscent"),
         ({"solver": ASCENT, "penalty": "l1"}, "name no solver"),
         ({"solver": "sgd"}, "solver"),
         ({"memory": -1}, "memory"),

@@ -191,3 +191,11 @@ def test_copies_of_few_rows_get_their_own_frequencies_as_probabilities():
     X, y = np.repeat([[0.0], [1.0]], 30, axis=0), np.repeat([0, 1, 1, 0], [27, 3, 27, 3])
     chances = estimators.SVC(probability=True).fit(X, y).predict_proba([[0.0], [1.0]])
     assert_allclose(chances[:, 1], [0.1, 0.9], atol=0.05)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_score_of_zero_votes_as_in_scikit_learn(classes):
+    X, y = np.c_[: 2 * classes], np.r_[:classes, [classes - 1] * classes]
+    split = np.arange(classes), np.arange(classes, 2 * classes)  # every kernel value between is 0
+    ours = compare(svm.SVC(gamma=1e3), {"C": [1]}, X, y, cv=[split])
+    assert ours.best_score_ == 1

@@ -12,6 +12,7 @@ from jaxsvm._api.scoring import Outcome, Scoring, Source, is_several, scorers
 from jaxsvm._core import traced
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
+from jaxsvm._core.polynomial import Polynomial
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._data.blocks import Matrix, row_blocks
 from jaxsvm._data.prediction import Expansion, Predictor
@@ -55,6 +56,8 @@ class Model:
             positive class are exp(−(A·score + B)).
         n_targets: The number of targets where y had several columns, and otherwise 0.
         uses_nu: Whether it is ν-SVC or ν-SVR.
+        polynomial: Where a polynomial kernel was solved on its explicit features, the same scores
+            as a sum of monomials. It predicts, as on raw rows the sum over the vectors cancels.
         notes: Pairs of text that travel with the model.
         plan: What ran: the rows' representation and padded shape, and the solvers' precision.
 
@@ -89,6 +92,7 @@ class Model:
     calibration: np.ndarray | None = None
     n_targets: int = static(default=0)
     uses_nu: bool = static(default=False)
+    polynomial: Polynomial | None = None
 
     def __post_init__(self) -> None:
         for name, array in list(vars(self).items()):
@@ -192,6 +196,10 @@ class Model:
     def _predictor(self) -> Predictor:
         """The model in the form that predicts, made at the first prediction."""
         bias, terms = np.reshape(self.bias, (1, -1)), self.weights
+        if self.polynomial is not None:
+            monomials, terms = jax.tree.map(np.asarray, tuple(vars(self.polynomial).values()))
+            how = self._strategy, len(self.labels), monomials
+            return Predictor(np.transpose(terms)[None], np.zeros(bias.shape), *how)
         if self.kernel is None:
             terms = np.reshape(np.asarray(terms), (self.n_features, -1)).T[None]
         else:
@@ -214,6 +222,9 @@ class Model:
         X, vectors = jax.numpy.asarray(X), self.support_vectors
         if self.scaling is not None:
             X = (X - self.scaling[0][None]) * self.scaling[1][None]
+        if self.polynomial is not None:
+            with jax.default_matmul_precision("highest"):
+                return self.polynomial.scores(traced.as_rows(X).dense()).T
         if self.kernel is not None and vectors is None:
             X = X[:, self.support]
         terms: Any = self.dual_coef if self.weights is None else self.weights
@@ -223,14 +234,24 @@ class Model:
 
 def model_of(trained: "Trained", run: int, data: Data) -> Model:
     """Return the model of one run."""
-    settings, linear, bias = trained.settings[run], trained.weights is not None, trained.bias[run]
+    settings, linear, bias = (
+        trained.settings[run],
+        trained.kernel.kind == "linear",
+        trained.bias[run],
+    )
     support, gap = np.flatnonzero(trained.coefficients[run].any(axis=0)), trained.gap(run)
     if trained.multiclass in ("weston_watkins", "crammer_singer") and not settings.optax:
         bias = bias - bias.mean()  # only differences between the classes' scores matter
+    weights: Any = None if trained.weights is None else trained.weights[run].T
+    polynomial = None
+    if trained.monomials is not None:
+        polynomial = Polynomial(trained.monomials, np.vstack([weights[0] + bias, weights[1:]]))
+        # At the origin, the support vectors' terms sum to 0 as their coefficients do.
+        bias = polynomial.scores(np.zeros((1, data.X.shape[1])))[0] * settings.fit_intercept
     column = (..., 0) if len(bias) == 1 else (..., slice(None))
     vectors = None if linear or settings.kernel == "precomputed" else trained.X[support]
     return Model(
-        weights=None if trained.weights is None else trained.weights[run].T[column].copy(),
+        weights=weights[column].copy() if linear else None,
         bias=bias[column].copy(),
         support=support,
         coefficients=trained.coefficients[run][:, support].T[column],
@@ -252,6 +273,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         plan=trained.plan(),
         n_targets=data.targets,
         uses_nu=settings.nu is not None and settings.task != "one_class",
+        polynomial=polynomial,
     )
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide, pairs_by_class
-from jaxsvm._data.blocks import Matrix, times
+from jaxsvm._core.polynomial import Monomials
+from jaxsvm._data.blocks import Matrix, as_floats, row_blocks, times
 from jaxsvm._data.tiles import Basis, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
@@ -76,19 +77,21 @@ class Predictor:
         bias: Shape (models, outputs).
         multiclass: How the outputs tell more than two classes apart, or None.
         classes: The number of classes.
+        monomials: What the weights multiply, if not the features themselves.
     """
 
     terms: np.ndarray | Expansion
     bias: np.ndarray
     multiclass: str | None
     classes: int
+    monomials: Monomials | None = None
 
     def outputs(self, X: Matrix) -> np.ndarray:
         """Return the raw scores, shape (models, outputs, rows)."""
         if isinstance(self.terms, Expansion):
             scores = self.terms.products(X)
         else:
-            flat = times(X, self.terms.reshape(-1, X.shape[1]).T)
+            flat = self._times(X, self.terms.reshape(-1, self.terms.shape[-1]).T)
             scores = flat.T.reshape(*self.bias.shape, X.shape[0])
         return np.add(scores, self.bias[..., None], out=scores)
 
@@ -100,6 +103,13 @@ class Predictor:
         for rows in score_blocks(X.shape[0], self.bias.size):
             decisions[:, rows] = decide(self.outputs(X[rows]), self.multiclass, self.classes)
         return decisions
+
+    def _times(self, X: Matrix, weights: np.ndarray) -> np.ndarray:
+        if self.monomials is None:
+            return times(X, weights)
+        blocks = row_blocks(np.broadcast_to(0, (max(X.shape[0], 1), len(weights))))
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller names the row
+            return np.concatenate([self.monomials.of(as_floats(X[b])) @ weights for b in blocks])
 
 
 def score_blocks(rows: int, outputs: int) -> list[slice]:

@@ -8,7 +8,7 @@ import codecs
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ _KERNELS = {
     "precomputed": ("precomputed", ()),
 }
 """Each of LIBSVM's kernels: its kind here, and its numbers."""
+_AGREEMENT = 1e-3
+"""The share of a typical score by which a written model may differ."""
 _WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
 _REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
 _INT = np.iinfo(np.int32)
@@ -94,6 +96,11 @@ def write_libsvm(model: Model, path: FilePath) -> None:
     """Write a model, or raise a `ValueError` that says what the format cannot hold."""
     kernel, scaled = model.kernel or Kernel("linear"), model.scaling is not None
     check_writable(model.classes, model.multiclass, model.n_targets, scaled, kernel.kind)
+    if model.polynomial is not None and _cancels(model):
+        raise ValueError(
+            "LIBSVM's format cannot hold this model, as the sum over its support vectors cancels: "
+            "scale the features before training"
+        )
     name, numbers = next((k, v) for k, (kind, v) in _KERNELS.items() if kind == kernel.kind)
     vectors, coefficients, own = _expansion(model)
     header: dict[str, Any] = {"svm_type": _svm_type(model), "kernel_type": name}
@@ -192,6 +199,16 @@ def _svm_type(model: Model) -> str:
     if model.labels:
         return "nu_svc" if model.uses_nu else "c_svc"
     return "nu_svr" if model.uses_nu else "epsilon_svr"
+
+
+def _cancels(model: Model) -> bool:
+    """Say whether a model's support vectors miss the scores that its polynomial gives them."""
+    if not len(model.support):
+        return False
+    right, summed = (
+        one.outputs(model.support_vectors) for one in (model, replace(model, polynomial=None))
+    )
+    return bool(np.median(np.abs(summed - right)) > _AGREEMENT * np.median(np.abs(right)))
 
 
 def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:

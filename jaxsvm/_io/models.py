@@ -10,6 +10,7 @@ import scipy.sparse
 from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
+from jaxsvm._core.polynomial import Monomials, Polynomial
 from jaxsvm._io.libsvm_models import is_libsvm, read_libsvm, write_libsvm
 from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
 from jaxsvm._train.settings import Settings
@@ -30,6 +31,7 @@ _FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
 _LATER_FACTS = {"plan": str, "n_targets": int, "uses_nu": bool}
 """Facts that a file may lack, and their types."""
 _CSR = "data", "indices", "indptr"
+_POLYNOMIAL = "polynomial.centre", "polynomial.spread", "polynomial.weights"
 
 
 def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
@@ -71,6 +73,9 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
         arrays |= {f"support_vectors.{part}": getattr(vectors, part) for part in _CSR}
     if model.scaling is not None:
         arrays["shift"], arrays["factor"] = model.scaling
+    if (polynomial := model.polynomial) is not None:
+        parts = polynomial.monomials.centre, polynomial.monomials.spread, polynomial.weights
+        arrays |= dict(zip(_POLYNOMIAL, parts, strict=True))
     if (kernel := model.kernel) is not None:
         arrays |= {"gamma": kernel.gamma, "coef0": kernel.coef0}
         facts["kernel"] = {"kind": kernel.kind, "degree": kernel.degree}
@@ -149,6 +154,11 @@ def _assemble(arrays: Arrays, facts: dict[str, Any]) -> Model:
     if kernel is not None:
         numbers = arrays["gamma"].item(), arrays["coef0"].item()
         kernel = Kernel(kernel["kind"], *numbers, kernel["degree"])
+    if any(name in arrays for name in _POLYNOMIAL):
+        if kernel is None or kernel.kind != "poly":
+            raise ValueError("it has a polynomial, but no polynomial kernel")
+        centre, spread, weights = (arrays[name] for name in _POLYNOMIAL)
+        fields["polynomial"] = Polynomial(Monomials(centre, spread, kernel.degree), weights)
     return Model(
         **fields,
         kernel=kernel,
@@ -202,6 +212,11 @@ def _check(model: Model) -> None:
     }
     if model.calibration is not None:
         expected["calibration"] = model.calibration, (count, 2) if classes else None
+    if (polynomial := model.polynomial) is not None:
+        centre, spread, weights = _POLYNOMIAL
+        expected[centre] = polynomial.monomials.centre, (width,)
+        expected[spread] = polynomial.monomials.spread, (width,)
+        expected[weights] = polynomial.weights, (polynomial.monomials.count, count)
     for name, part in zip(("shift", "factor"), model.scaling or (), strict=False):
         expected[name] = part, (width,)
     for name, (array, shape) in expected.items():

@@ -12,6 +12,7 @@ from enum import StrEnum
 import numpy as np
 
 from jaxsvm._core.loss import Loss
+from jaxsvm._core.roundoff import UNIT
 from jaxsvm._data.blocks import padded_width, rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._solvers.base import Cost, Shape, Solver
@@ -41,6 +42,11 @@ WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6144, 20_000, 3
 WORKING_SET, FEWEST_WORKING_ROWS = 2048, 64
 CACHED_WIDTH, CACHE_BYTES = 200, 2e9
 """From this width, a column of the kernel matrix is quicker read again than computed again."""
+MONOMIALS, ROWS_FOR_A_MONOMIAL, MONOMIAL_BYTES = 2048, 10, 48
+"""A polynomial kernel may be solved on so many explicit features. That is quicker with so many rows
+for each, and needs so many bytes for each entry."""
+HARD_C = 1e4
+"""For that choice, a harder margin counts as having this C."""
 SPLIT_BYTES = 2**20
 """Below this size, splitting the rows of one model over devices only slows it down."""
 
@@ -408,6 +414,16 @@ def densified(rows: int, features: int, stored: int, linear: bool) -> bool:
     affordable = max((DENSIFIED_LINEAR if linear else DENSIFIED_KERNEL) * stored, DENSIFIED_ENTRIES)
     narrow = features <= DENSIFIED_WIDTH and rows * features <= affordable
     return narrow or rows * features <= 2 * stored
+
+
+def explicit(job: Job, monomials: int, largest: float, placement: Placement) -> bool:
+    """Say whether a polynomial kernel, with values up to `largest`, is solved on its features."""
+    fits = MONOMIAL_BYTES * job.rows * monomials <= placement.memory
+    quicker = job.rows > max(SMALL_ROWS, ROWS_FOR_A_MONOMIAL * monomials)
+    # The share of the objective that the rounding of the sums over the kernel's values may reach.
+    rounding = min(float(job.loss.C), HARD_C) * largest * job.rows**2 * UNIT
+    few = monomials * job.loss.shape[0] <= MONOMIALS
+    return few and fits and job.solver is None and (quicker or rounding > job.tol / 10)
 
 
 def subset_threads(job: Job, placement: Placement) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide, pairs
+from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.prediction import Expansion, Predictor
@@ -35,7 +36,7 @@ class Trained:
         X: The training rows.
         y: Each run's class numbers or targets, shape (runs, rows).
         classes: The number of classes.
-        weights: Shape (runs, outputs, features), or None with a kernel.
+        weights: Shape (runs, outputs, features), or None with a kernel that has no `monomials`.
         bias: Shape (runs, outputs).
         coefficients: Shape (runs, outputs, rows). For one-vs-one, a row has one for each rival of
             its class in place of one for each pair.
@@ -46,6 +47,7 @@ class Trained:
         histories: Shape (runs × parts, steps), each padded with NaN.
         convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
+        monomials: For a polynomial kernel on explicit features, what the weights multiply.
         plans: The plans that ran, each with the stages of it that did.
     """
 
@@ -64,6 +66,7 @@ class Trained:
     histories: np.ndarray
     convex: bool = True
     largest_nu: np.ndarray | None = None
+    monomials: Monomials | None = None
     plans: list[tuple[Plan, list[Stage]]] = field(default_factory=list)
     _lock: Any = field(default_factory=threading.Lock)
 
@@ -165,7 +168,8 @@ class Trained:
     def plan(self) -> str:
         """Describe what ran."""
         lines = (str(plan.with_stages(stages)) for plan, stages in self.plans)
-        return "\n".join(dict.fromkeys(lines))
+        origin = "polynomial features as " * (self.monomials is not None)
+        return "\n".join(origin + line for line in dict.fromkeys(lines))
 
     def decisions(self, X: Matrix | None = None) -> np.ndarray:
         """Return each run's decision values on some rows, by default on the training rows."""
@@ -182,7 +186,7 @@ class Trained:
             classes = self.y[0, used] if self.multiclass == "ovo" else None
             double = bool(self.double.any())
             terms = Expansion(self.kernel, vectors, self.coefficients[..., used], classes, double)
-        return Predictor(terms, self.bias, self.multiclass, self.classes)
+        return Predictor(terms, self.bias, self.multiclass, self.classes, self.monomials)
 
 
 def _scatter(

@@ -15,6 +15,7 @@ from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
 from jaxsvm._data.blocks import Matrix, rounded_up
 from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.features import Features
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
@@ -25,6 +26,7 @@ from jaxsvm._solvers.cells import one_class_tol, split_classes
 from jaxsvm._train import plan as plans
 from jaxsvm._train import pool, working_set
 from jaxsvm._train.batch import Batch, Labels
+from jaxsvm._train.explicit import Add, Explicit
 from jaxsvm._train.fallback import solve_in_stages
 from jaxsvm._train.results import Results
 from jaxsvm._train.settings import NEEDS_SMO, Settings
@@ -93,17 +95,20 @@ class Trainer:
                 cells, max_iter=np.where(cells.loss.nu > largest[:, None], 0, cells.max_iter)
             )
         cells = jax.tree.map(lambda leaf: np.tile(leaf.ravel(), data.stack), cells)
-        with self._progress.part(1 / parts):
+
+        def solve(dataset: Dataset, cells: Any, trained: Trained, add: Add) -> None:
             for group in _alike(subsets):
-                self._solve(
-                    dataset,
-                    first,
-                    labels,
-                    cells,
-                    [subsets[i] for i in group],
-                    numbers[group],
-                    trained,
+                own = [subsets[i] for i in group], numbers[group]
+                self._solve(dataset, first, labels, cells, *own, trained, add)
+
+        with self._progress.part(1 / parts):
+            if features := self._features(dataset, first, labels, index(cells, numbers), subsets):
+                explicit = Explicit(
+                    features, labels, cells, trained, self.placement, self._progress
                 )
+                explicit.run(solve)
+            else:
+                solve(dataset, cells, trained, trained.add)
         levels = np.tile(np.broadcast_to(levels[runs.vectors], len(runs.settings)), data.stack)
         trained.bias += levels[:, None]
         if trained.scores is not None and levels.any():
@@ -141,6 +146,20 @@ class Trainer:
         if only_smo and not settings.allows_smo(len(self.data.classes)):
             raise KernelError(NEEDS_SMO)
         return dataset
+
+    def _features(
+        self, dataset: Dataset, settings: Settings, labels: Labels, cells: Any, subsets: list[Any]
+    ) -> Features | None:
+        """Return the features of a polynomial kernel, if the plan is to solve on those."""
+        kernel, plain = dataset.kernel, self.data.stack == 1 and settings.task != "one_class"
+        if kernel.kind != "poly" or not plain or not kernel.proven:
+            return None
+        classes, X = len(self.data.classes), dataset.on_host().X
+        job = _job(dataset, settings, labels, cells, max(map(len, subsets)), classes)
+        monomials = math.comb(job.features + kernel.degree, kernel.degree)
+        largest = float(dataset.kernel_magnitudes(dataset.rows).rows.max()) ** 2
+        wanted = plans.explicit(job, monomials, largest, self.placement)
+        return Features(X, dataset.rows, kernel, settings.fit_intercept) if wanted else None
 
     def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:
         """Return the labels, each target vector's level, and cells of shape (runs, parts)."""
@@ -242,6 +261,7 @@ class Trainer:
         subsets: list[np.ndarray],
         numbers: np.ndarray,
         trained: Trained,
+        add: Add,
     ) -> None:
         """Solve the cells on subsets of like sizes: all at once if small, and then what is left."""
         job = _job(
@@ -259,7 +279,7 @@ class Trainer:
             rows[real] = np.concatenate(subsets)
 
             def deliver(down: np.ndarray, across: np.ndarray, results: Results) -> None:
-                trained.add(dataset, rows[down], numbers[np.ix_(down, across)], results)
+                add(dataset, rows[down], numbers[np.ix_(down, across)], results)
 
             filled = np.where(real, rows, rows[:, :1])
             solve_small(
@@ -285,9 +305,7 @@ class Trainer:
             results = Results.blank(len(own), batch.plan.shape)
             run = working_set.run if on_parts else pool.run
             ran = solve_in_stages(run, batch, index(cells, own), results, progress, plan.stages)
-            trained.add(
-                batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results
-            )
+            add(batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results)
             trained.plans.append((plan, ran))
 
         side_by_side(solve, unsolved, threads, progress)

@@ -1,0 +1,126 @@
+"""The explicit features φ of a polynomial kernel, in a basis that a solver can work in.
+
+On raw rows the features span dozens of orders of magnitude, and are nearly parallel. So a solver
+gets Z = φT, where T shortens every direction that is longer than some cap and leaves the others.
+Its weights v stand for w = Tv. Its penalty ‖v‖² is then ‖w‖² + the scores' mean square / cap².
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.polynomial import Monomials
+from jaxsvm._core.roundoff import UNIT
+from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
+
+SAMPLE = 4096
+"""The directions are measured on about so many rows."""
+LONG = np.longdouble
+
+
+@dataclass(frozen=True)
+class Capped:
+    """The features under one cap.
+
+    Attributes:
+        rows: Z, shape (rows, features).
+        sizes: Bounds on the size of Z's entries, and of the terms that they were summed from.
+        error: The error of an entry, as a share of its size.
+        basis: T, which is upper triangular.
+        polynomials: Each column of Z as a sum of monomials, shape (monomials, features).
+    """
+
+    rows: np.ndarray
+    sizes: np.ndarray
+    error: float
+    basis: np.ndarray
+    polynomials: np.ndarray
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of the rows X, of which `rows` are trained on. An intercept centres them."""
+
+    X: Matrix
+    rows: np.ndarray
+    kernel: Kernel
+    intercept: bool
+
+    @cached_property
+    def monomials(self) -> Monomials:
+        """Float32 holds their centre exactly, and dividing by their spread does not round."""
+        sample = self._sample
+        centre = np.median(sample, axis=0).astype(np.float32).astype(np.float64)
+        _, exponents = np.frexp(np.abs(sample - centre).mean(axis=0))
+        return Monomials(centre, 2.0**exponents, self.kernel.degree)
+
+    @cached_property
+    def length(self) -> float:
+        """The root mean square of a row's length. A longer cap changes little."""
+        return float(np.linalg.norm(self._measured))
+
+    def capped(self, cap: float) -> Capped:
+        """Return the features with a root mean square of at most about `cap` in any direction."""
+        identity = np.eye(self._measured.shape[1])
+        # Unlike an eigendecomposition, QR is as exact for the short columns as for the long.
+        triangle = np.linalg.qr(np.concatenate([self._measured / cap, identity]), mode="r")
+        basis = scipy.linalg.solve_triangular(triangle, identity)
+        polynomials = (self._expansion @ basis.astype(LONG)).astype(np.float64)
+        cancelled = abs(self._expansion).astype(np.float64) @ np.abs(basis)
+        if self.intercept:
+            polynomials[0], cancelled[0] = -self._mean[1:] @ polynomials[1:], 0
+        bounds = np.abs(polynomials) + cancelled * float(np.finfo(LONG).eps / np.finfo(float).eps)
+
+        rows, sizes = np.empty((2, self.X.shape[0], len(basis)))
+        for block in row_blocks(rows):
+            values = self.monomials.of(as_floats(self.X[block]))
+            rows[block], sizes[block] = values @ polynomials, np.abs(values) @ bounds
+        # Four sums round: those of the polynomials, of Z, of a model's polynomial, of its scores.
+        error = 4 * (len(polynomials) + 4 * self.kernel.degree) * UNIT
+        return Capped(rows, sizes, error, basis, polynomials)
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return as_floats(self.X[self.rows[:: max(1, len(self.rows) // SAMPLE)]])
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return self.monomials.of(self._sample).mean(axis=0)
+
+    @cached_property
+    def _measured(self) -> np.ndarray:
+        """A matrix whose products with itself are the features' mean products."""
+        values = self.monomials.of(self._sample) - self.intercept * self._mean
+        triangle = np.linalg.qr(values / math.sqrt(len(values)), mode="r")
+        return triangle @ self._expansion.astype(np.float64)
+
+    @cached_property
+    def _expansion(self) -> scipy.sparse.csr_array:
+        """Each feature as a sum of monomials, by the binomial theorem. Shape (monomials, features).
+
+        A feature is a product of `degree` entries of (√coef0, √gamma x), times the root of the
+        number of its orders. With an intercept, the constant feature has no weight and is left out.
+        """
+        monomials, kernel = self.monomials, self.kernel
+        places = np.arange(len(monomials.centre) + 1)
+        powers = (monomials.factors[:, None] == places[:, None]).sum(axis=2)
+        used = (powers[:, 0] == 0) | (kernel.coef0 > 0)
+        used[0] &= not self.intercept
+        features, divides = powers[used], np.ones((len(powers), used.sum()), bool)
+        for place in places[1:]:
+            divides &= powers[:, place, None] <= features[:, place]
+        down, across = np.nonzero(divides)
+
+        factorials = np.cumprod(np.arange(kernel.degree + 1).clip(min=1).astype(LONG))
+        squares = np.array([kernel.coef0, *[kernel.gamma] * (len(places) - 1)], LONG)
+        heights = np.sqrt(factorials[-1] * (squares**features / factorials[features]).prod(axis=1))
+        whole, kept = features[across, 1:], powers[down, 1:]
+        terms = factorials[whole] / (factorials[kept] * factorials[whole - kept])
+        terms *= monomials.centre.astype(LONG) ** (whole - kept) * monomials.spread**kept
+        entries = heights[across] * terms.prod(axis=1), (down, across)
+        return scipy.sparse.csr_array(entries, shape=divides.shape)

@@ -1,0 +1,81 @@
+"""Polynomial kernels on raw rows. Two inputs of degree 2 share the programs of the linear tests."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from oracle import assert_proven
+from scipy.optimize import linprog
+from sklearn.metrics.pairwise import polynomial_kernel
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import SVC
+
+from jaxsvm import fit, load, save
+
+POLY = {"kernel": "poly", "degree": 2, "gamma": 1.0, "coef0": 1.0}
+
+
+def raw(X):
+    """Rows whose kernel values reach 1e32."""
+    return X[:, :2] * [1e5, 1e7] + [1e6, 1e8]
+
+
+def least_loss(X, signs):
+    """The least hinge loss of any quadratic. On raw rows, the penalty adds next to nothing."""
+    margins = signs[:, None] * PolynomialFeatures(2).fit_transform(X[:, :2])
+    rows, width = margins.shape
+    costs, bounds = np.r_[np.zeros(width), np.ones(rows)], [(None, None)] * width
+    return linprog(
+        costs, -np.c_[margins, np.eye(rows)], -np.ones(rows), bounds=bounds + [(0, None)] * rows
+    ).fun
+
+
+def test_raw_rows_reach_the_optimum_and_prove_it(two):
+    X, y = two
+    model, signs = fit(raw(X), y, **POLY), 2 * y - 1
+    loss, least = (
+        np.maximum(0, 1 - signs * model.decision_function(raw(X))).sum(),
+        least_loss(X, signs),
+    )
+    assert model.converged
+    assert model.objective == pytest.approx(loss, rel=1e-7)
+    assert least <= model.objective <= least * (1 + model.gap + 1e-7)
+
+
+def test_a_model_cut_short_claims_no_more_than_is_true(two):
+    X, y = two
+    with pytest.warns(UserWarning, match="max_iter"):
+        model = fit(raw(X), y, max_iter=8, **POLY)
+    assert model.objective * (1 - model.gap) <= least_loss(X, 2 * y - 1) < model.objective <= 60
+
+
+def test_raw_rows_that_separate_get_the_widest_margin(two_apart):
+    """Without coef0, rows a million times longer divide the objective by 1e24."""
+    X, y = two_apart[0][:, :2] + 3, two_apart[1]
+    theirs = SVC(kernel="poly", degree=2, gamma=1, C=1e3, tol=1e-9).fit(X, y)
+    model = fit(1e6 * X, y, kernel="poly", degree=2, gamma=1.0)
+    assert model.converged
+    assert_allclose(model.decision_function(1e6 * X), theirs.decision_function(X), atol=1e-2)
+
+
+def test_the_support_vectors_give_the_same_scores_where_float64_can_sum_them(two, tmp_path):
+    X, y = 3 * two[0][:, :2] + 5, two[1]
+    model = fit(X, y, tol=1e-8, **POLY)
+    scores = model.decision_function(X)
+    summed = polynomial_kernel(X, model.support_vectors, 2, 1, 1) @ model.dual_coef + model.bias
+    assert model.plan.startswith("polynomial features")
+    assert_allclose(summed, scores, atol=1e-7)
+    assert_proven(model, X, y, tol=1e-8, **POLY)
+    save(model, tmp_path / "model", format="libsvm")
+
+
+def test_the_model_predicts_alike_in_float32_from_sparse_rows_and_from_a_file(two, tmp_path):
+    X, path = raw(two[0]), tmp_path / "model"
+    model = fit(X, two[1], **POLY)
+    scores = model.decision_function(X)
+    save(model, path)
+    assert_allclose(load(path).decision_function(scipy.sparse.csr_array(X)), scores, rtol=1e-14)
+    assert_allclose(jax.jit(type(model).decision_function)(model, X), scores, atol=1e-4)
+    with pytest.raises(ValueError, match="cancels"):
+        save(model, path, format="libsvm")

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide, pairs_by_class
 from jaxsvm._core.polynomial import Monomials
-from jaxsvm._data.blocks import Matrix, as_floats, row_blocks, times
+from jaxsvm._data.blocks import Matrix, as_floats, interleaved, row_blocks, times
 from jaxsvm._data.tiles import Basis, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
@@ -62,7 +62,8 @@ class Expansion:
         )
         flat = self.coefficients.reshape(-1, count)
         if self.classes is None:
-            return tiles, [(slice(None), tiles.basis(Z, rows, flat))]
+            order = interleaved(np.arange(count))
+            return tiles, [(slice(None), tiles.basis(Z, rows[order], flat[:, order]))]
         members = [(k, self.classes == k) for k in np.unique(self.classes)]
         numbers, _ = pairs_by_class(own + 1)
         return tiles, [(numbers[k], tiles.basis(Z, rows[of], flat[:, of])) for k, of in members]

@@ -3,7 +3,6 @@
 import math
 
 import awkward
-import messy
 import numpy as np
 import pytest
 from hypothesis import given
@@ -183,11 +182,6 @@ def test_a_model_that_was_cut_short_is_no_worse_than_the_best_constant(two):
     with pytest.warns(ConvergenceWarning):
         model = fit(100 * two[0], y, C=100, tol=1e-9, max_iter=1, solver="coordinate")
     assert model.objective <= 100 * 2 * y.sum() * (1 + 1e-9)
-
-
-@pytest.mark.parametrize("seed", [3, 5])
-def test_messy_tables_are_proven(seed):
-    assert messy.verdict(seed)[1] == "proven"
 
 
 def test_many_small_classes_agree_with_svc():

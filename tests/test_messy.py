@@ -1,0 +1,53 @@
+"""A sample of the messy tables, and checks that their judge tells right from wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from messy import bounds, peers, problems, verdicts
+
+from jaxsvm import fit
+
+
+def drawn(recipe, seed=7, **changes):
+    return problems.generate(seed, replace(problems.RECIPES[recipe], **changes))
+
+
+@pytest.mark.parametrize(("recipe", "seed"), [("linear", 38), ("linear", 149), ("RBF", 130)])
+def test_messy_tables_are_proven(recipe, seed):
+    assert verdicts.verdict(verdicts.train(drawn(recipe, seed))) == "proven"
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    ["linear", "nu regression", "many targets", "RBF, nu", "RBF, one class", "RBF, 5 classes"],
+)
+def test_the_bounds_meet_at_the_optimum_of_libsvm(recipe):
+    problem = drawn(recipe, rows=100)
+    problem = replace(problem, keywords=problem.keywords | {"tol": 1e-7})
+    primal, dual = bounds.bounds(problem, peers.answer(problem, peers.fit(peers.libsvm, problem)))
+    np.testing.assert_allclose(primal, dual, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "expected"),
+    [
+        ("weights", 1.1, "false certificate"),
+        ("coefficients", 0.9, "false certificate"),
+        ("objective", 1.01, "wrong objective"),
+        ("gap", np.nan, "NaN"),
+    ],
+)
+def test_a_spoilt_model_is_found_out(name, factor, expected):
+    [(problem, model)] = verdicts.train(drawn("linear", 38))
+    spoilt = replace(model, **{name: factor * getattr(model, name)})
+    assert verdicts.judge(problem, spoilt) == expected
+
+
+def test_support_vectors_sorted_by_class_lose_no_digits(two):
+    rng = np.random.default_rng(0)
+    vectors, coefficients = rng.normal(size=(8192, 4)), np.repeat([-10.0, 10.0], 4096)
+    model = fit(*two, kernel="rbf", gamma=1e-3)
+    model = replace(model, support_vectors=vectors, coefficients=coefficients, double=False)
+    exact = np.exp(-1e-3 * ((two[0][:, None] - vectors) ** 2).sum(axis=2)) @ coefficients
+    np.testing.assert_allclose(model.decision_function(two[0]), exact + model.bias, atol=5e-4)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsvm._core.operators import Gram, Operator
 from jaxsvm._core.pytrees import Scalar, pytree, static
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 
@@ -90,6 +91,18 @@ class Kernel:
         elif self.kind != "linear":  # whatever its float64 values are, they are the kernel
             gains *= 0
         return Magnitudes(lengths, None, (terms + 6) * UNIT * gains)
+
+
+@pytree
+class KernelRows(Operator):
+    """Dense rows whose kernel matrix is yet to be computed. `near` is as for `Kernel.matrix`."""
+
+    kernel: Kernel
+    rows: Array
+    near: bool = static()
+
+    def stored(self) -> Gram:
+        return Gram(self.kernel.matrix(self.rows, self.rows, self.near))
 
 
 def contrast(matrix: Any) -> Any:

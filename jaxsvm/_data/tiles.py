@@ -13,8 +13,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
-from jaxsvm._core.kernels import FAR, Kernel
-from jaxsvm._core.pytrees import index
+from jaxsvm._core.kernels import FAR, Kernel, KernelRows
+from jaxsvm._core.operators import Gram, Operator
+from jaxsvm._core.pytrees import index, over_first_axis
 from jaxsvm._data.blocks import Matrix, as_floats, gather, middle, padded_width, row_squares
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import compiled
@@ -22,7 +23,7 @@ from jaxsvm._runtime.programs import compiled
 TILE_BYTES = 2**26
 SHORT_BLOCK, CPU_BLOCK, ACCELERATOR_BLOCK = 64, 2048, 8192
 """The rows in a block."""
-GRAM_WIDTHS = 8, 32, 128
+GRAM_WIDTHS = 8, 16, 32, 64, 128
 """Narrow rows are padded to one of these widths, so that they share a program."""
 TILES_IN_A_BLOCK = 8
 """A block of support vectors is read in so many tiles, so that little of it is padding."""
@@ -105,20 +106,21 @@ class Tiles:
                 matrix[starts[i] : starts[i + 1], starts[j] : starts[j + 1]] = tile
         return placement.put(matrix, row_axis=0)
 
-    def grams(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:
+    def grams(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Operator:
         """Return the kernel matrices of several sets of rows, which has shape (sets, rows).
 
-        The kernel's numbers may have an entry for each set.
+        The kernel's numbers may have an entry for each set. Those of many sets are left for the
+        solver's program to compute, as fresh memory for each would cost more than its values.
         """
         numbers = jax.tree.map(lambda leaf: np.full(len(rows), leaf, self.dtype), self.kernel)
         if self.offset is None or not self._on_device or callable(self.kernel.kind):
             each = (replace(self, kernel=index(numbers, i)) for i in range(len(rows)))
-            return np.stack(
-                [one.gram(X, own, placement) for one, own in zip(each, rows, strict=True)]
-            )  # type: ignore[return-value]
+            matrices = [one.gram(X, own, placement) for one, own in zip(each, rows, strict=True)]
+            return Gram(placement.put(np.stack(matrices)))
         width = padded_width(self._width(X), GRAM_WIDTHS)
         block = gather(X, rows.ravel(), self.offset, width, self.dtype).reshape(*rows.shape, width)
-        return _matrices(numbers, placement.put(block), near=self.near)
+        sets = KernelRows(numbers, placement.put(block), self.near)
+        return sets if len(rows) > 1 else _stored(sets)
 
     def diagonal(self, X: Matrix, rows: np.ndarray) -> np.ndarray:
         """Return k(x, x) for some rows, where the kernel is a function or a given matrix."""
@@ -216,8 +218,8 @@ _matrix, _from_products = compiled(Kernel.matrix), compiled(Kernel.from_products
 
 
 @compiled
-def _matrices(kernels: Kernel, sets: Array, near: bool) -> Array:
-    return jax.vmap(lambda kernel, rows: kernel.matrix(rows, rows, near))(kernels, sets)
+def _stored(sets: KernelRows) -> Gram:
+    return over_first_axis(KernelRows.stored, sets)
 
 
 @compiled
@@ -245,6 +247,7 @@ def _add_tiles(
             for one in (Z, coefficients, squares[1])
         )
         if near and not callable(kernel.kind):
+            lengths = lax.optimization_barrier(lengths)  # a slice fused in would keep exp scalar
             products = jnp.einsum("ad,bd->ab", X, rows, precision="highest")
             return _add_product(total, kernel.from_products(products, squares[0], lengths), own)
         return _add_product(total, kernel.matrix(X, rows), own)

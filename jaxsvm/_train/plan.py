@@ -62,6 +62,8 @@ NEWTON_ONLY_UNKNOWNS = 128
 """On a Gram matrix with so few unknowns, the Lagrangian solver needs only its Newton stage."""
 SMALL_STEPS, SMALL_BATCH_ENTRIES = 100, 2**20
 """The steps after which a small problem goes on in a pool, and the numbers that a batch holds."""
+MOST_TURNS = 16
+"""A CPU takes so many larger subsets in one call, one after another in the same memory."""
 
 # The solvers.
 SINGLE_TOL = 1e-6
@@ -205,6 +207,7 @@ class Width:
         subsets: The subsets that each runs at once.
         operations: Those in one step of one cell.
         factorised: The size of the largest matrix that a step factorises.
+        in_turn: Whether one program takes those subsets one after another, or else under `vmap`.
     """
 
     threads: int
@@ -212,14 +215,13 @@ class Width:
     subsets: int
     operations: float
     factorised: int
+    in_turn: bool = False
 
     @property
     def splits_factorisations(self) -> bool:
         """Whether a step factorises a batch of matrices large enough for XLA to split."""
-        return (
-            self.cells * self.subsets > 1
-            and self.cells * self.subsets * self.factorised**3 > SPLIT_OPERATIONS
-        )
+        batch = self.cells * (1 if self.in_turn else self.subsets)
+        return batch > 1 and batch * self.factorised**3 > SPLIT_OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -281,10 +283,15 @@ class Plan:
         most = max(1, int(room / cost.held))
         cells = rounded_up(math.ceil(cells / math.ceil(cells / most)), 4)
         most = max(1, int(room / (self.shape.entries + cells * cost.held)))
+        import os
+        in_turn = self.placement.on_cpu and self.shape.rows > int(os.environ.get("TURN", 0))
+        if in_turn:
+            most = max(1, min(max(most, MOST_TURNS), self.job.subsets // 4))
         subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
+        in_turn &= subsets > 1
         batches = math.ceil(self.job.subsets / subsets) * math.ceil(self.job.cells / cells)
         threads = min(batches, self.placement.threads(GRAM_BYTES * self.shape.entries))
-        return Width(threads, cells, subsets, cost.operations, cost.factorised)
+        return Width(threads, cells, subsets, cost.operations, cost.factorised, in_turn)
 
     def slight(self, cells: int) -> bool:
         """Say whether a program for so many cells does too little to repay optimising its code."""

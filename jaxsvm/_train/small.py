@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxsvm._core.operators import Gram
+from jaxsvm._core.kernels import KernelRows
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import index, over_first_axis
 from jaxsvm._core.roundoff import UNIT, Magnitudes
@@ -46,7 +46,7 @@ def solve_small(
     (stage,), placement, (subsets, count) = plan.stages, plan.placement, cells.tol.shape
     width = plan.width(stage, count, count)
     program = _solve_quickly if plan.slight(width.subsets * width.cells) else _solve_carefully
-    program = one_at_a_time(program, width.splits_factorisations)
+    program = one_at_a_time(partial(program, in_turn=width.in_turn), width.splits_factorisations)
 
     def solve(corner: tuple[int, int]) -> None:
         down, across = corner[0] + np.arange(width.subsets), corner[1] + np.arange(width.cells)
@@ -74,7 +74,7 @@ def _shared(
     if (width := plan.shape.width) is None:
         tiles = dataset.tiles(FLOAT64)
         kernel = jax.tree.map(lambda leaf: leaf[subsets] if np.ndim(leaf) else leaf, tiles.kernel)
-        operator: Any = Gram(replace(tiles, kernel=kernel).grams(dataset.X, rows, plan.placement))
+        operator: Any = replace(tiles, kernel=kernel).grams(dataset.X, rows, plan.placement)
         sizes: Any = dataset.kernel_magnitudes(rows)
     else:  # the program measures the rows
         operator, offset = (
@@ -88,15 +88,19 @@ def _shared(
     return Shared(operator, sizes, targets, weights, plan.job.intercept)  # type: ignore[arg-type]
 
 
-def _solve(solver: Solver, shared: Shared, cells: Cell) -> tuple[Solution, Array]:
+def _solve(solver: Solver, shared: Shared, cells: Cell, *, in_turn: bool) -> tuple[Solution, Array]:
     def solve(shared: Shared, cells: Cell) -> tuple[Solution, Array]:
-        if shared.operator.width is not None:
+        if isinstance(shared.operator, KernelRows):
+            shared = replace(shared, operator=shared.operator.stored())
+        elif shared.operator.width is not None:
             sizes = shared.magnitudes
             sizes = replace(Magnitudes.of(shared.operator), offset=sizes.offset, level=sizes.level)
             shared = replace(shared, magnitudes=sizes)
         found, history = solve_cells(solver, shared, cells, SMALL_STEPS, SMALL_STEPS)
         return over_first_axis(partial(prove_cell, shared), cells, found), history
 
+    if in_turn:
+        return lax.map(lambda subset: solve(*subset), (shared, cells))
     return over_first_axis(solve, shared, cells)
 
 

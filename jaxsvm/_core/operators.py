@@ -6,12 +6,19 @@ the long axis last, `vmap` turns every product into one fast matrix product.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsvm._core.pytrees import pytree, static
+
+
+def product(subscripts: str, a: Array, b: Array) -> Array:
+    """Like `jnp.einsum`. A CPU always has full precision, and is slower if asked for it."""
+    einsum = partial(jnp.einsum, subscripts)
+    return lax.platform_dependent(a, b, cpu=partial(einsum, precision="default"), default=einsum)
 
 
 class Operator:
@@ -67,10 +74,10 @@ class Dense(Operator):
         return self.matrix.shape[-1]
 
     def scores(self, weights: Array) -> Array:
-        return jnp.einsum("kd,nd->kn", weights, self.matrix)
+        return product("kd,nd->kn", weights, self.matrix)
 
     def adjoint(self, coefficients: Array) -> Array:
-        return coefficients @ self.matrix
+        return product("kn,nd->kd", coefficients, self.matrix)
 
     def take(self, rows: Array) -> Self:
         return replace(self, matrix=self.matrix[rows])
@@ -103,7 +110,8 @@ class Widened(Dense):
             )
 
         def fill(start: Array, block: Array, fresh: Array, scores: Array) -> Array:
-            part = jnp.einsum("kd,snd->ksn", weights, block)
+            part = Dense(block.reshape(-1, self.width)).scores(weights)
+            part = part.reshape(len(weights), self.shards, -1)
             return lax.dynamic_update_slice_in_dim(scores, part, start, axis=2)
 
         blank = jnp.zeros((len(weights), self.shards, len(self.matrix) // self.shards))
@@ -120,7 +128,7 @@ class Widened(Dense):
 
         def add(start: Array, block: Array, fresh: Array, total: Array) -> Array:
             part = lax.dynamic_slice_in_dim(by_shard, start, len(fresh), axis=2) * fresh[None, None]
-            return total + part.reshape(len(part), -1) @ block.reshape(-1, self.width)
+            return total + Dense(block.reshape(-1, self.width)).adjoint(part.reshape(len(part), -1))
 
         by_shard = coefficients.reshape(len(coefficients), self.shards, -1)
         return self._fold(add, jnp.zeros((len(coefficients), self.width)))
@@ -146,7 +154,7 @@ class Gram(Operator):
     matrix: Array
 
     def inner(self, coefficients: Array) -> Array:
-        return coefficients @ self.matrix
+        return product("kn,nd->kd", coefficients, self.matrix)
 
     def diagonal(self) -> Array:
         return jnp.diagonal(self.matrix)

@@ -1,9 +1,11 @@
 """Products with a kernel matrix too large to hold, kept up to date as coefficients change."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsvm._core.operators import product
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.tiles import Block
 from jaxsvm._runtime.programs import compiled
@@ -93,5 +95,6 @@ class Scores:
 
 
 @compiled
+@jax.default_matmul_precision("highest")
 def _multiply(coefficients: Array, slab: list[Array]) -> Array:
-    return jnp.hstack([jnp.matmul(coefficients, part, precision="highest") for part in slab])
+    return jnp.hstack([product("ka,ab->kb", coefficients, part) for part in slab])

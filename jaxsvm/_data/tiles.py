@@ -14,7 +14,7 @@ import scipy.sparse
 from jax import Array, lax
 
 from jaxsvm._core.kernels import FAR, Kernel, KernelRows
-from jaxsvm._core.operators import Gram, Operator
+from jaxsvm._core.operators import Gram, Operator, product
 from jaxsvm._core.pytrees import index, over_first_axis
 from jaxsvm._data.blocks import Matrix, as_floats, gather, middle, padded_width, row_squares
 from jaxsvm._runtime.devices import Placement
@@ -228,8 +228,9 @@ def _diagonal(kernel: Kernel, rows: Array) -> Array:
 
 
 @compiled
+@jax.default_matmul_precision("highest")
 def _add_product(total: Array, values: Array, coefficients: Array) -> Array:
-    return total + jnp.matmul(values, coefficients, precision="highest")
+    return total + product("ab,bk->ak", values, coefficients)
 
 
 @compiled

@@ -167,9 +167,9 @@ class Placement:
         """Join each process's own rows, equally many, into one array."""
         return jax.make_array_from_process_local_data(self._sharding(AXIS), rows)
 
-    def over_cells(self, function: Callable[..., Any], quick: bool) -> Callable[..., Any]:
-        """Compile `function(shared, cell)` for all cells; `quick` if the work is slight."""
-        return _over_cells(function, self._mesh if self.cell_shares > 1 else None, quick)
+    def over_cells(self, function: Callable[..., Any], work: str) -> Callable[..., Any]:
+        """Compile `function(shared, cell)` for all cells. `work` is as for `compiled`."""
+        return _over_cells(function, self._mesh if self.cell_shares > 1 else None, work)
 
     @property
     def _plain(self) -> bool:
@@ -198,9 +198,9 @@ class Placement:
 
 
 @cache
-def _over_cells(function: Callable[..., Any], mesh: Mesh | None, quick: bool) -> Callable[..., Any]:
+def _over_cells(function: Callable[..., Any], mesh: Mesh | None, work: str) -> Callable[..., Any]:
     mapped = update_wrapper(partial(_mapped, function, mesh), function)
-    return compiled(mapped, "slight" if quick else "cells")
+    return compiled(mapped, work)
 
 
 def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells: Any) -> Any:

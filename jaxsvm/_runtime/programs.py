@@ -28,10 +28,14 @@ CPU_OPTIONS: dict[str, dict[str, Any]] = {
     "arrays": {},
     # Where XLA still has its older emitters, they suit solvers, but slow kernel matrices down.
     "cells": {"xla_cpu_use_fusion_emitters": False},
+    # XLA's newer matrix kernels take up to ten times as long over many rows of few features.
+    "narrow": {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    },
     "slight": {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
 }
 """More options for each kind of work. Slight work does not repay optimising its code."""
-
 _lock = threading.Lock()
 
 

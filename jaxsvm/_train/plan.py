@@ -101,6 +101,8 @@ COMPILE_OPERATIONS = 4e9
 """The operations in a step that repay another compile."""
 SLIGHT_VALUES, SLIGHT_ENTRIES = 2**11, 2**12
 """With so few multipliers and so little data, a program spends its time between kernels."""
+NARROW = 48
+"""Dense rows of so few features fill less than a tile of XLA's newer matrix kernels."""
 SPLIT_OPERATIONS = 5e4
 """XLA keeps a smaller batch of factorisations on one thread."""
 PROOF_VALUES, PROOF_FEATURES = 2**17, 32
@@ -283,24 +285,22 @@ class Plan:
         most = max(1, int(room / cost.held))
         cells = rounded_up(math.ceil(cells / math.ceil(cells / most)), 4)
         most = max(1, int(room / (self.shape.entries + cells * cost.held)))
-        import os
-        in_turn = self.placement.on_cpu and self.shape.rows > int(os.environ.get("TURN", 0))
-        if in_turn:
+        if self.placement.on_cpu:
             most = max(1, min(max(most, MOST_TURNS), self.job.subsets // 4))
         subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
-        in_turn &= subsets > 1
+        in_turn = self.placement.on_cpu and subsets > 1
         batches = math.ceil(self.job.subsets / subsets) * math.ceil(self.job.cells / cells)
         threads = min(batches, self.placement.threads(GRAM_BYTES * self.shape.entries))
         return Width(threads, cells, subsets, cost.operations, cost.factorised, in_turn)
 
-    def slight(self, cells: int) -> bool:
-        """Say whether a program for so many cells does too little to repay optimising its code."""
-        values = self.shape.loss.shape[1] * self.shape.rows
-        return (
-            cells * values <= SLIGHT_VALUES
-            and self.shape.entries <= SLIGHT_ENTRIES
-            and not self.job.fixed
-        )
+    def work(self, cells: int) -> str:
+        """Name the work of a program for so many cells, as a key of `programs.CPU_OPTIONS`."""
+        shape, dense = self.shape, self.representation is Representation.DENSE
+        values = cells * shape.loss.shape[1] * shape.rows
+        if values <= SLIGHT_VALUES and shape.entries <= SLIGHT_ENTRIES and not self.job.fixed:
+            return "slight"
+        narrow = dense and self.job.features <= NARROW and shape.rows > SMALL_ROWS
+        return "narrow" if narrow else "cells"
 
     def round_steps(self, operations: float, contended: bool) -> int:
         """Return how many steps of so many operations run before the host looks again."""

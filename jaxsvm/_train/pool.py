@@ -116,7 +116,7 @@ class Pool:
         return self.placement.put_cells(stacked)
 
     def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:
-        program = self.placement.over_cells(function, self.plan.slight(self.width.cells))
+        program = self.placement.over_cells(function, self.plan.work(self.width.cells))
         return one_at_a_time(program, self.width.splits_factorisations)(
             (*self.common, *numbers), cells
         )

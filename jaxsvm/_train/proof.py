@@ -41,7 +41,7 @@ def prove_cells(
 
         def over(function: Any, *arguments: Any) -> Any:
             """Apply a function to the cells, a few at a time."""
-            program = placement.over_cells(function, plan.slight(width))
+            program = placement.over_cells(function, plan.work(width))
             program = one_at_a_time(program, outputs > 1 and width > 1)
             length = len(arguments[0].tol)
             whole: list[Any] = []

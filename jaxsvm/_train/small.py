@@ -45,7 +45,7 @@ def solve_small(
     """
     (stage,), placement, (subsets, count) = plan.stages, plan.placement, cells.tol.shape
     width = plan.width(stage, count, count)
-    program = _solve_quickly if plan.slight(width.subsets * width.cells) else _solve_carefully
+    program = compiled(_solve, plan.work(width.subsets * width.cells))
     program = one_at_a_time(partial(program, in_turn=width.in_turn), width.splits_factorisations)
 
     def solve(corner: tuple[int, int]) -> None:
@@ -102,6 +102,3 @@ def _solve(solver: Solver, shared: Shared, cells: Cell, *, in_turn: bool) -> tup
     if in_turn:
         return lax.map(lambda subset: solve(*subset), (shared, cells))
     return over_first_axis(solve, shared, cells)
-
-
-_solve_quickly, _solve_carefully = compiled(_solve, "slight"), compiled(_solve, "cells")

@@ -110,11 +110,11 @@ def round_of(monkeypatch):
     """Return the compiled round of a GPU's plan with its arguments, without running it."""
     over_cells = Placement.over_cells
 
-    def stop(self, function, quick):
+    def stop(self, function, work):
         def seen(*arguments):
-            raise Seen(over_cells(self, function, quick), function, arguments)
+            raise Seen(over_cells(self, function, work), function, arguments)
 
-        return seen if function.__name__ == "_advance" else over_cells(self, function, quick)
+        return seen if function.__name__ == "_advance" else over_cells(self, function, work)
 
     def on_gpu(*arguments, choose=Placement.choose):
         return dataclasses.replace(choose(*arguments), platform="gpu")

@@ -136,13 +136,13 @@ def test_a_loop_in_one_kernel_may_leave_an_argument_unread():
 def test_pairs_of_classes_take_turns_to_factorise(monkeypatch):
     running, most, over_cells = [], [], Placement.over_cells
 
-    def watched(self, function, quick):
+    def watched(self, function, work):
         def call(*arguments):
             if function.__name__ != "_advance" or len(arguments[1][0].tol) == 1:
-                return over_cells(self, function, quick)(*arguments)  # no batch is factorised
+                return over_cells(self, function, work)(*arguments)  # no batch is factorised
             running.append(function)
             most.append(len(running))
-            result = jax.block_until_ready(over_cells(self, function, quick)(*arguments))
+            result = jax.block_until_ready(over_cells(self, function, work)(*arguments))
             running.pop()
             return result
 

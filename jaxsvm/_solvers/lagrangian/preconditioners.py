@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsvm._core.operators import Operator
+from jaxsvm._core.operators import Operator, product
 from jaxsvm._core.problem import Problem
 from jaxsvm._core.pytrees import pytree
 
@@ -75,7 +75,8 @@ def spectral(
         if spectrum.axes is None:
             step = centred * inverse
         else:
-            step = (centred @ spectrum.axes * inverse) @ spectrum.axes.T
+            rotated = product("kd,de->ke", centred, spectrum.axes) * inverse
+            step = product("ke,de->kd", rotated, spectrum.axes)
         bias_step = gradient[:, -1] / curvature - step @ spectrum.mean
         return jnp.column_stack([step, bias_step])
 

@@ -32,9 +32,11 @@ class LowRank:
     def of(cls, operator: Operator, rank: int) -> Self:
         diagonal = operator.diagonal()
         rows, limits = len(diagonal), jnp.finfo(diagonal.dtype)
+        relative = (diagonal / diagonal.max().clip(min=limits.tiny)).clip(min=limits.eps)
+        step_sizes = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
         probes = jnp.eye(rows, dtype=diagonal.dtype)
         if rank < rows:
-            probes = _probes(operator, rank, diagonal)
+            probes = _probes(operator, rank, jnp.sqrt(step_sizes)[None])
         images = operator.inner(probes)
         values, vectors = jnp.linalg.eigh(images @ probes.T)
         clear = values > 16 * limits.eps * values[-1]
@@ -42,17 +44,19 @@ class LowRank:
         residual = diagonal - jnp.sum(factor**2, axis=1)
         lowest = jnp.minimum(values[0] / values[-1], residual.min() / diagonal.max())
         largest = jnp.where(lowest < INDEFINITE, jnp.nan, diagonal.max())
-        relative = (diagonal / diagonal.max().clip(min=limits.tiny)).clip(min=limits.eps)
-        step_sizes = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
         return cls(Dense(factor), largest, step_sizes, residual.sum() / diagonal.sum())
 
 
-def _probes(operator: Operator, rank: int, diagonal: Array) -> Array:
-    """Return orthonormal vectors that lean towards the leading directions, shape (rank, rows)."""
-    rows = len(diagonal)
+def _probes(operator: Operator, rank: int, scales: Array) -> Array:
+    """Return vectors that lean towards the leading directions, shape (rank, rows).
+
+    Those are the directions of the rows times their scales, as the steps see them. Otherwise a few
+    long rows would take up the rank, and leave what all others share to limit the steps.
+    """
+    rows = scales.size
     if operator.width is None:
         leaning = operator.matrix[jnp.arange(rank) * (rows // rank)]  # type: ignore[attr-defined]
     else:
-        noise = jnp.sin(jnp.arange(rank * rows, dtype=diagonal.dtype).reshape(rank, rows) ** 2)
-        leaning = operator.inner(noise)
-    return jnp.linalg.qr(leaning.T)[0].T
+        noise = jnp.sin(jnp.arange(rank * rows, dtype=scales.dtype).reshape(rank, rows) ** 2)
+        leaning = operator.inner(noise * scales)
+    return jnp.linalg.qr((leaning * scales).T)[0].T * scales

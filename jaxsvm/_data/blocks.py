@@ -18,6 +18,7 @@ Formula = Callable[..., Any]
 """A function at the top of a module, which takes NumPy and JAX arrays alike."""
 
 BLOCK_ENTRIES, RESIDENT_BLOCK_ENTRIES = 2**19, 2**25
+ALIGNMENT = 64
 CORES = limits.cores()
 
 
@@ -73,6 +74,14 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     return result
 
 
+def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> np.ndarray:
+    """Return a matrix of zeros in memory that JAX can adopt as it is."""
+    size = rows * width * dtype.itemsize
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(rows, width)
+
+
 def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: np.dtype) -> Any:
     """Return X[rows] − offset, padded with zero columns, in memory that JAX can adopt as it is.
 
@@ -80,10 +89,7 @@ def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: n
     """
     if isinstance(X, Resident):
         return X[rows].gather(offset, width, dtype)
-    size = len(rows) * width * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    result = memory[start : start + size].view(dtype).reshape(len(rows), width)
+    result = aligned_zeros(len(rows), width, dtype)
     whole = len(rows) == X.shape[0] and bool((rows == np.arange(len(rows))).all())
     exact = X.dtype == dtype or X.dtype.itemsize < dtype.itemsize
     shift = offset.astype(dtype) if exact and (offset.astype(dtype) == offset).all() else offset

@@ -16,13 +16,24 @@ from jax import Array, lax
 from jaxsvm._core.kernels import FAR, Kernel, KernelRows
 from jaxsvm._core.operators import Gram, Operator, product
 from jaxsvm._core.pytrees import index, over_first_axis
-from jaxsvm._data.blocks import Matrix, as_floats, gather, middle, padded_width, row_squares
+from jaxsvm._data.blocks import (
+    Matrix,
+    aligned_zeros,
+    as_floats,
+    gather,
+    in_parallel,
+    middle,
+    padded_width,
+    row_squares,
+)
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import compiled
 
 TILE_BYTES = 2**26
 SHORT_BLOCK, CPU_BLOCK, ACCELERATOR_BLOCK = 64, 2048, 8192
 """The rows in a block."""
+REUSED_BYTES, STRIP = 2**24, 256
+"""A larger array gets fresh memory from the system. It is filled by strips of so many rows."""
 GRAM_WIDTHS = 8, 16, 32, 64, 128
 """Narrow rows are padded to one of these widths, so that they share a program."""
 TILES_IN_A_BLOCK = 8
@@ -95,9 +106,12 @@ class Tiles:
             return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
             block = gather(X, rows, self.offset, self._width(X), self.dtype)
+            alone = placement.on_cpu and len(placement.devices) == 1
+            if alone and len(rows) ** 2 * self.dtype.itemsize > REUSED_BYTES:
+                return placement.put(self._in_strips(placement.put(block)))
             sides = placement.put(block, row_axis=0), placement.put(block)
             return _matrix(self._numbers, *sides, near=self.near)
-        matrix, blocks = np.empty((len(rows), len(rows)), self.dtype), list(self.blocks(X, rows))
+        matrix, blocks = aligned_zeros(len(rows), len(rows), self.dtype), list(self.blocks(X, rows))
         starts = np.cumsum([0, *(block.count for block in blocks)])
         for i, a in enumerate(blocks):
             for j, b in list(enumerate(blocks))[0 if callable(self.kernel.kind) else i :]:
@@ -190,6 +204,18 @@ class Tiles:
             differences = others - A[np.full(others.shape[0], row)]
             values[row, far_b] = np.exp(-self.kernel.gamma * differences.power(2).sum(axis=1))
         return values
+
+    def _in_strips(self, rows: Array) -> np.ndarray:
+        """Return the kernel matrix of rows in NumPy's memory, whose huge pages cost a fifth."""
+        matrix, host = aligned_zeros(len(rows), len(rows), self.dtype), np.asarray(rows)
+
+        def fill(strip: slice) -> None:
+            with jax.enable_x64(self.dtype.itemsize > 4):
+                matrix[strip] = _matrix(self._numbers, host[strip], rows, near=self.near)
+
+        starts = np.minimum(np.arange(0, len(rows), STRIP), len(rows) - STRIP)
+        in_parallel(fill, [slice(start, start + STRIP) for start in starts])
+        return matrix
 
     @property
     def _on_device(self) -> bool:

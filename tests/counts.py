@@ -1,4 +1,6 @@
-"""Count what jobs cost under a GPU's plan, on whatever device there is: python tests/counts.py.
+"""Count what jobs cost under a GPU's plan, on whatever device there is.
+
+    python tests/counts.py [--fast-float64] [words in the jobs' names]
 
 A CPU device shares the host's memory, and JAX's transfer guard lets every read of it pass. So the
 count is of NumPy arrays that are given to JAX, and of JAX arrays that are converted to NumPy. The
@@ -46,10 +48,12 @@ class Counts:
 
 
 @contextmanager
-def as_on_a_gpu():
+def as_on_a_gpu(fast_float64=False):
     """Plan for a GPU, and count."""
     counts, Array, inside = Counts(), type(jax.device_put(0)), threading.local()
     choose, call, put, convert = Placement.choose, Program.__call__, jax.device_put, Array.__array__
+
+    profile = {"platform": "gpu", "fast_float64": fast_float64}
 
     def sent(tree):
         counts.up += [one.nbytes for one in jax.tree.leaves(tree) if isinstance(one, np.ndarray)]
@@ -82,7 +86,7 @@ def as_on_a_gpu():
             counts.programs.add(object())
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Placement, "choose", lambda *a: replace(choose(*a), platform="gpu"))
+        patch.setattr(Placement, "choose", lambda *a: replace(choose(*a), **profile))
         patch.setattr(Program, "__call__", run)
         patch.setattr(jax, "device_put", lambda tree, *a, **k: put(sent(tree), *a, **k))
         patch.setattr(Array, "__array__", fetched)
@@ -148,10 +152,11 @@ JOBS = {
 }
 
 if __name__ == "__main__":
+    words = [word for word in sys.argv[1:] if not word.startswith("--")]
     for name in JOBS:
-        if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
+        if not words or any(word in name for word in words):
             job, (X, y) = JOBS[name]()
-            with as_on_a_gpu() as counts:
+            with as_on_a_gpu("--fast-float64" in sys.argv) as counts:
                 converged = job(X, y)
             size = (X.data if scipy.sparse.issparse(X) else X).nbytes / 1e6
             print(

@@ -15,6 +15,7 @@ from jaxsvm._api.model import Model
 from jaxsvm._api.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import Data, check_like, check_truth
 from jaxsvm._runtime.hosts import exchange
 
@@ -115,7 +116,9 @@ class Evaluator:
             raise ValueError("give either cv, or validation as a pair (X, y)")
         if groups is not None:
             raise ValueError("groups has no effect with validation: it is for a splitter as cv")
-        rows = check_like(validation[0], data.X.shape[1], data.feature_names, "the validation X")
+        like = data.X.shape[1], data.feature_names
+        near = data.X.placement if isinstance(data.X, Resident) else None
+        rows = check_like(validation[0], *like, "the validation X", near)
         truth = check_truth(validation[1], rows.shape[0], classes, data.targets)
         return judge([Fold.on_all_rows(np.arange(len(truth)))], y, rows, truth, (X, validation[0]))
 

@@ -5,6 +5,7 @@ grid's cells, and they exchange nothing, or each holds a share of the rows and w
 """
 
 import numbers
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial, update_wrapper
@@ -25,6 +26,8 @@ AXIS = "devices"
 MOST_THREADS = 16
 SLIGHT_BYTES = 2**17
 """A call moves an array of this size to a CPU device quicker than `jax.device_put` does."""
+FAST_FLOAT64 = re.compile(r"\b(G?[PV]100S?|A100|A800|A30|H100|G?[HB]200|B100|Instinct)\b")
+"""The data-centre cards. On others, float64 arithmetic is up to 64 times slower than float32."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Placement:
         split_rows: Whether the devices split the rows, or else the cells.
         named: Whether the user named them.
         cores: The host's cores that may be used.
+        fast_float64: Whether they are GPUs whose float64 takes only twice as long as float32.
     """
 
     devices: tuple[Any, ...]
@@ -45,6 +49,7 @@ class Placement:
     split_rows: bool = False
     named: bool = False
     cores: int = min(limits.cores(), MOST_THREADS)
+    fast_float64: bool = False
 
     @classmethod
     def choose(
@@ -76,6 +81,7 @@ class Placement:
         placement = cls(
             tuple(devices), float(memory or _capacity(devices)), devices[0].platform, sharded, named
         )
+        placement = replace(placement, fast_float64=all(map(_has_fast_float64, devices)))
         if placement.across_hosts:  # all must reach the same decisions, and hold rows in order
             ordered = tuple(sorted(devices, key=lambda device: device.process_index))
             return replace(
@@ -227,6 +233,10 @@ def host_device() -> Any:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:
         return jax.local_devices()[0]
+
+
+def _has_fast_float64(device: Any) -> bool:
+    return FAST_FLOAT64.search(device.device_kind) is not None
 
 
 def _slight(leaf: Any) -> bool:

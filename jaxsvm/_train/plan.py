@@ -76,7 +76,7 @@ NEWTON_FIRST_UNKNOWNS, NEWTON_FIRST_OPERATIONS = 64, 3e7
 """Newton's method beats the spectral preconditioner up to so many unknowns, or so cheap a step."""
 NEWTON_ENTRIES = 5e7
 """The most numbers in the rows that Newton's method holds."""
-KERNEL_RANK, SPARSE_RANK, NEARLY_LINEAR = 256, 16, 3e-4
+KERNEL_RANK, SPARSE_RANK, ACCELERATOR_SPARSE_RANK, NEARLY_LINEAR = 256, 16, 128, 3e-4
 """The leading directions that are explicit. With a smaller residual, only Newton's method copes."""
 STIFFNESS, DEFLATED_STIFFNESS, SLOW_STIFFNESS = 300, 800, 2
 """Coordinate descent's epochs grow with C‖x‖². Above this, the Lagrangian solver is quicker: on
@@ -86,6 +86,9 @@ DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
 short rows than these do not stay in a cache."""
 DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
 """On so small a matrix with so large a C, float64 at once beats a likely second stage."""
+DOUBLE_GPU_VALUES, DOUBLE_GPU_ENTRIES = 2**20, 2**27
+"""With so few multipliers in all cells, and so little data, a GPU's step waits mostly for its
+launches. Where float64 is fast, it then costs less than a second stage."""
 DOUBLE_DESCENT_ENTRIES = 2**20
 """On a CPU, float64 costs an Optax solver little on data this small."""
 HASTY, BRIEF, PATIENT, LAST_RESORT = 2, 12, 100, 600
@@ -107,8 +110,12 @@ SPLIT_OPERATIONS = 5e4
 """XLA keeps a smaller batch of factorisations on one thread."""
 PROOF_VALUES, PROOF_FEATURES = 2**17, 32
 """On a CPU, so many multipliers are proven at once, and a cell more for so many dense features."""
-FEWEST_ACCELERATOR_CELLS = 8
-"""A step of fewer cells takes an accelerator just as long."""
+FEWEST_ACCELERATOR_CELLS, ACCELERATOR_POOL = 4, 16
+"""An accelerator's pool narrows no further, and cells wait only where they exceed the latter."""
+IDLE_SHARE = 1 / 8
+"""An accelerator's round lasts this share of a typical cell's steps so far, as those that finish
+early idle to its end. So about this share of the cells comes and goes at once. As much
+idling again repays the compile of a narrower pool."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
 """The results of a search that are held at once on a CPU. So many folds always train together."""
 
@@ -269,8 +276,9 @@ class Plan:
         room, share = room // threads, math.ceil(cells / threads / placement.cell_shares)
         if solver.steps is not None:  # equal batches, of any size
             width = math.ceil(share / math.ceil(share / room))
-        elif not placement.on_cpu:
-            width = min(room, rounded_up(share, 2))
+        elif not placement.on_cpu:  # as most cells wait, few steps are left when the pool drains
+            wanted = max(ACCELERATOR_POOL, math.ceil(share / 4))
+            width = min(room, rounded_up(min(share, wanted), 2))
         elif solver.sequential:  # the width only shares the products with X, and calls to the host
             wanted = max(paths // threads, 2**14 // self.shape.rows, 1)
             width = 1 if self.job.stored else min(room, rounded_up(min(share, wanted), 2))
@@ -280,14 +288,17 @@ class Plan:
         return Width(threads, width * placement.cell_shares, 1, cost.operations, cost.factorised)
 
     def _small_width(self, cost: Cost, cells: int) -> Width:
-        room = SMALL_BATCH_ENTRIES * (1 if self.placement.on_cpu else ACCELERATION)
-        room = min(room, int(self.placement.memory / GRAM_BYTES / self.placement.cores))
+        room = int(self.placement.memory / GRAM_BYTES)
+        if self.placement.on_cpu:
+            room = min(SMALL_BATCH_ENTRIES, room // self.placement.cores)
         most = max(1, int(room / cost.held))
         cells = rounded_up(math.ceil(cells / math.ceil(cells / most)), 4)
         most = max(1, int(room / (self.shape.entries + cells * cost.held)))
         if self.placement.on_cpu:
             most = max(1, min(max(most, MOST_TURNS), self.job.subsets // 4))
-        subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
+            subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
+        else:  # all step together, and so would any padding
+            subsets = math.ceil(self.job.subsets / math.ceil(self.job.subsets / most))
         in_turn = self.placement.on_cpu and subsets > 1
         batches = math.ceil(self.job.subsets / subsets) * math.ceil(self.job.cells / cells)
         threads = min(batches, self.placement.threads(GRAM_BYTES * self.shape.entries))
@@ -302,20 +313,34 @@ class Plan:
         narrow = dense and self.job.features <= NARROW and shape.rows > SMALL_ROWS
         return "narrow" if narrow else "cells"
 
-    def round_steps(self, operations: float, contended: bool) -> int:
-        """Return how many steps of so many operations run before the host looks again."""
+    def round_steps(self, width: int, operations: float, contended: bool, age: float) -> int:
+        """Return how many steps run before the host looks again. Cells have had about `age`."""
         budget = CONTENDED_OPERATIONS if contended else ROUND_OPERATIONS
-        return max(1, int(budget * (1 if self.placement.on_cpu else ACCELERATION) / operations))
+        if self.placement.on_cpu:
+            return max(1, int(budget / (width * operations)))
+        steps = ROUND_OPERATIONS * ACCELERATION / (width * operations)
+        may_change = contended or width > FEWEST_ACCELERATOR_CELLS
+        return max(1, int(min(steps, IDLE_SHARE * age) if may_change else steps))
 
-    def narrowed(self, width: int, live: int, operations: float) -> int:
-        """Return the width to go on with, where only so many cells are left."""
+    def moved_cells(self, width: int) -> int:
+        """Return how many solutions of a pool go between the host and the devices at once."""
+        if self.placement.on_cpu or self.placement.cell_shares > 1 or self.job.fixed:
+            return width
+        return min(width, max(FEWEST_ACCELERATOR_CELLS, int(IDLE_SHARE * width)))
+
+    def narrowed(self, width: int, live: int, operations: float, idle: float) -> int:
+        """Return the width to go on with, where only so many cells are left.
+
+        `idle` is the steps that this width has wasted, as a share of all the cells' own.
+        """
         if self.placement.cell_shares > 1:
             return width
         if self.placement.on_cpu:  # a narrower pool is another compile, so it must pay well
             quarter = math.ceil(width / 4)
             pays = live <= quarter and (width - quarter) * operations > COMPILE_OPERATIONS
             return quarter if pays else width
-        return min(width, max(rounded_up(live, 1), FEWEST_ACCELERATOR_CELLS))
+        narrower = max(rounded_up(live, 1), FEWEST_ACCELERATOR_CELLS)
+        return narrower if idle > IDLE_SHARE and 2 * narrower <= width else width
 
     def proof_width(self, cells: int) -> int:
         """Return how many cells are proven at once: enough to share each pass over the rows."""
@@ -359,7 +384,7 @@ def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
     if job.solver is not None and job.fixed:
         double |= job.tol == 0 or (placement.on_cpu and shape.entries <= DOUBLE_DESCENT_ENTRIES)
         return replace(plan, stages=(Stage(job.solver, double),))
-    double |= job.tol < SINGLE_TOL
+    double |= job.tol < SINGLE_TOL or _float64_is_free(job, shape, placement)
     if gram and not job.working_set and rows > _whole_gram_rows(job, placement):
         inner = make_plan(replace(job, rows=WORKING_SET, working_set=True), placement.alone())
         stages = [
@@ -381,7 +406,8 @@ def small_plan(job: Job, placement: Placement) -> Plan | None:
     shared_out = len(placement.devices) > 1 and (
         placement.named or placement.split_rows or cells > 1
     )
-    if job.fixed or job.rows > SMALL_ROWS or placement.across_hosts or placement.platform == "tpu":
+    large = job.rows > _small_rows(job, placement)
+    if job.fixed or large or placement.across_hosts or placement.platform == "tpu":
         return None
     if shared_out and not crowded:
         return None
@@ -487,6 +513,23 @@ def _arranged(job: Job, shape: Shape, placement: Placement) -> Placement:
     return placement.by_rows() if wanted and divisible else placement.by_cells(job.cells)
 
 
+def _float64_is_free(job: Job, shape: Shape, placement: Placement) -> bool:
+    few = job.cells * shape.loss.shape[1] * shape.rows <= DOUBLE_GPU_VALUES and not job.working_set
+    little = shape.entries <= min(DOUBLE_GPU_ENTRIES, placement.memory / GRAM_BYTES)
+    return placement.fast_float64 and few and little
+
+
+def _small_rows(job: Job, placement: Placement) -> float:
+    """Return the most rows in a small problem.
+
+    A GPU steps a batch of subsets almost as quickly as one, and a pool takes them one by one.
+    """
+    if not placement.fast_float64 or job.cells > FEW_CELLS:
+        return SMALL_ROWS
+    entries = job.shape(job.rows, None if _on_gram(job) else job.features).entries
+    return SMALL_ROWS * max(1, min(job.subsets, placement.memory / GRAM_BYTES / entries))
+
+
 def _gram_rows(memory: float) -> int:
     return int((memory / GRAM_BYTES) ** 0.5)
 
@@ -502,7 +545,8 @@ def _whole_gram_rows(job: Job, placement: Placement) -> int:
 def _stages(plan: Plan, double: bool) -> Iterator[Stage]:
     """Yield the stages for a job, cheapest first. Some may be unable to solve it."""
     job, shape, placement = plan.job, plan.shape, plan.placement
-    general = _lagrangian_stages(job, shape, double, newton=True)
+    rank = SPARSE_RANK if placement.on_cpu else ACCELERATOR_SPARSE_RANK
+    general = _lagrangian_stages(job, shape, double, newton=True, wide_rank=rank)
     named, on_cpu = job.solver is not None, placement.on_cpu and not placement.split_rows
     if shape.width is None and (on_cpu or named):
         shrunk_size = WORKING_SET if on_cpu and shape.rows >= 2 * WORKING_SET else 0
@@ -537,11 +581,13 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
     return limit / (job.stiffness + 1e-300)
 
 
-def _lagrangian_stages(job: Job, shape: Shape, double: bool, newton: bool) -> list[Stage]:
+def _lagrangian_stages(
+    job: Job, shape: Shape, double: bool, newton: bool, wide_rank: int = SPARSE_RANK
+) -> list[Stage]:
     if shape.width is None:
         return _on_inner_products(shape, double, newton)
     if job.wide:  # no Newton stage: its rank would make sparse rows dense
-        solver = Lagrangian(LAST_RESORT, SPARSE_RANK, rotate=True)
+        solver = Lagrangian(LAST_RESORT, wide_rank, rotate=True)
         return [Stage(solver, False)] * (not double) + [Stage(solver, True)]
     stages = _on_features(shape, shape.width, double, newton)
     return [Stage(Lagrangian(3 * PATIENT), True), stages[-1]] if job.raw else stages

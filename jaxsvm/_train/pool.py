@@ -5,6 +5,7 @@ starts from the nearest solution so far. So memory does not grow with the grid, 
 all of it, and Ctrl-C and the progress bar get their turn.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +68,7 @@ class Pool:
         fixed, first = self.solver.steps, queue.first(self.width.cells)
         slots, live = np.resize(first, self.width.cells), np.arange(self.width.cells) < len(first)
         fresh, state, clock = np.ones_like(live), None, 0
+        ages, idle = np.zeros(len(self.histories), int), 0
         while live.any():
             started = state
             if fresh.any():
@@ -75,12 +77,15 @@ class Pool:
                 started = self._call(_init, (cells, warm))
                 state, clock = (started, 0) if fresh.all() or fixed else (state, clock)
             contended = bool(queue.waiting) and fixed is None
-            steps = self.plan.round_steps(len(slots) * self.width.operations, contended)
+            age = np.inf if fixed else np.median(ages[slots[live]])
+            steps = self.plan.round_steps(len(slots), self.width.operations, contended, age)
             numbers = np.int32(clock), np.int32(min(steps, LONGEST_ROUND))
             arguments = cells, self.placement.put_cells(fresh), started, state
             state, report = self._call(_advance, arguments, *self.placement.put(numbers))
             history, counts, done, gaps = fetch(report)
             clock += int(counts.max())
+            ages[slots[live]] += counts[live]
+            idle += np.sum(counts.max() - counts)
             for slot in np.flatnonzero(live):
                 self.histories[slots[slot]].append(history[slot, : counts[slot]])
             if fixed:
@@ -90,16 +95,15 @@ class Pool:
                 progress.add(reached.sum(), np.max(gaps[live]))
 
             fresh = np.zeros_like(live)
-            if len(ended := np.flatnonzero(live & done)):
-                found = fetch(self._call(_solution, (cells, state)))
-            for slot in ended:
-                following = queue.finish(slots[slot], index(found, slot))
+            for slot, solution in self._solutions(cells, state, np.flatnonzero(live & done)):
+                following = queue.finish(slots[slot], solution)
                 live[slot] = fresh[slot] = following is not None
                 slots[slot] = slots[slot] if following is None else following
-            narrower = self.plan.narrowed(len(slots), int(live.sum()), self.width.operations)
-            if live.any() and not fixed and narrower < len(slots):
+            left, wasted = int(live.sum()), idle / max(ages.sum(), 1)
+            narrower = self.plan.narrowed(len(slots), left, self.width.operations, wasted)
+            if left and not fixed and narrower < len(slots) and not fresh.any():
                 kept = np.argsort(~live, kind="stable")[:narrower]
-                slots, live, fresh = slots[kept], live[kept], fresh[kept]
+                slots, live, fresh, idle = slots[kept], live[kept], fresh[kept], 0
                 cells, state = self._in_slots(slots, live), _take(state, kept.astype(np.int32))
 
     def _in_slots(self, slots: np.ndarray, live: np.ndarray) -> Cell:
@@ -109,11 +113,30 @@ class Pool:
         return self.placement.put_cells(replace(cells, max_iter=max_iter))
 
     def _warm_starts(self, queue: Queue, slots: np.ndarray, wanted: np.ndarray) -> Solution:
-        stacked = Results.blank(len(slots), self.plan.shape, self.cells.tol.dtype).solution
-        for slot in np.flatnonzero(wanted):
-            if (start := queue.warm_start(slots[slot])) is not None:
-                assign(stacked, slot, start)
-        return self.placement.put_cells(stacked)
+        """Return a start for each slot. Where few have one, only those go to the devices."""
+        starts = {slot: queue.warm_start(slots[slot]) for slot in np.flatnonzero(wanted)}
+        starts = {slot: start for slot, start in starts.items() if start is not None}
+        size, places = self.plan.moved_cells(len(slots)), np.arange(len(slots), dtype=np.int32)
+        if few := len(starts) < size < len(slots):
+            places[:] = len(starts)  # a blank one
+            places[list(starts)] = np.arange(len(starts))
+        dtype = self.cells.tol.dtype
+        stacked = Results.blank(size if few else len(slots), self.plan.shape, dtype).solution
+        for slot, start in starts.items():
+            assign(stacked, places[slot], start)
+        stacked = self.placement.put_cells(stacked)
+        return _take(stacked, places) if few else stacked
+
+    def _solutions(self, cells: Cell, state: Any, ended: np.ndarray) -> Iterator[tuple[int, Any]]:
+        """Yield some slots with their solutions, which come to the host a few at a time."""
+        size = self.plan.moved_cells(width := len(cells.tol))
+        for start in range(0, len(ended), size):
+            own, chosen = ended[start : start + size], (cells, state)
+            if size < width:
+                chosen = _take(chosen, np.resize(own, size).astype(np.int32))
+            found = fetch(self._call(_solution, chosen))
+            for place, slot in enumerate(own):
+                yield slot, index(found, place if size < width else slot)
 
     def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:
         program = self.placement.over_cells(function, self.plan.work(self.width.cells))

@@ -17,6 +17,7 @@ from jaxsvm._data.blocks import Matrix, rounded_up
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.features import Features
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
+from jaxsvm._data.resident import beside
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -60,7 +61,7 @@ class Trainer:
     """
 
     def __init__(self, data: Data, placement: Placement, progress: Progress) -> None:
-        self.data, self.placement, self._progress = data, placement, progress
+        self.data, self.placement, self._progress = data, beside(data.X, placement), progress
         self._kept: tuple[Any, Dataset] | None = None
         self._functions: dict[int, Kernel] = {}
 

@@ -134,7 +134,7 @@ def round_of(monkeypatch):
 def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
     _, function, arguments = round_of(name)
     leaves, structure = jax.tree.flatten(arguments)
-    single = [jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves]
+    single = [jax.ShapeDtypeStruct(np.shape(x), jax.dtypes.result_type(x)) for x in leaves]
 
     def flat(*leaves):
         return jax.tree.leaves(jax.vmap(function, (None, 0))(*structure.unflatten(leaves)))

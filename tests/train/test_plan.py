@@ -77,3 +77,22 @@ def test_a_kernel_job_has_a_float64_stage_in_any_memory(platform, rows):
     for power in range(6, 36):
         plan = make_plan(replace(JOBS["kernel"], rows=rows), placed(platform, 2.0**power))
         assert any(stage.double for stage in plan.stages)
+
+
+@pytest.mark.parametrize(
+    ("fast_float64", "cells", "double"), [(True, 50, True), (True, 500, False), (False, 50, False)]
+)
+def test_only_small_work_on_a_data_centre_card_starts_in_float64(fast_float64, cells, double):
+    placement = replace(placed("gpu"), fast_float64=fast_float64)
+    assert make_plan(replace(JOBS["kernel"], cells=cells), placement).stages[0].double == double
+
+
+def test_large_pairs_of_classes_share_batches_that_fit():
+    job = replace(TABLE, linear=False, rows=12_000, features=784, cells=1, subsets=45)
+    placement = replace(placed("gpu", 72e9), fast_float64=True)
+    plan = small_plan(job, placement)
+    (stage,) = plan.stages
+    subsets = plan.width(stage, 1, 1).subsets
+    assert 8 <= subsets <= placement.memory / (3 * sum(plan.bytes(stage)))
+    assert small_plan(job, replace(placement, memory=8e9)) is None
+    assert small_plan(job, replace(placement, fast_float64=False)) is None

@@ -202,7 +202,8 @@ class _Batch:
 
         for calibrated, chosen in settings.items():
             points, candidates = list(chosen), list(chosen.values())
-            data = check_data(X, y, weight, candidates[0].task)
+            near = None if any(one.kernel == "precomputed" for one in candidates) else placement
+            data = check_data(X, y, weight, candidates[0].task, near=near)
             whole = [Fold.on_all_rows(np.empty(0, int))]
             trial = Trial(make_folds(sweep.splits, data) if self.fold is None else whole)
             fitter = Fitter(data, placement, progress)

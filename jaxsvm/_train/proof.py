@@ -24,6 +24,8 @@ from jaxsvm._train.plan import Representation, Stage
 
 WIDENED_ON_CPU, WIDENED_ON_ACCELERATOR = 2**17, 2**25
 """How many float32 entries are widened at a time."""
+FEWEST_WIDENED_ROWS = 256
+"""Each block also reads all the vectors, which only so many rows repay."""
 
 
 def prove_cells(
@@ -91,7 +93,7 @@ def _exact_rows(
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes
     entries = WIDENED_ON_CPU if placement.on_cpu else WIDENED_ON_ACCELERATOR
-    block_rows = max(8, entries // operator.width) * (vectors > 1)
+    block_rows = max(min(FEWEST_WIDENED_ROWS, 4 * vectors), entries // operator.width) * (vectors > 1)
     return Widened(operator.matrix, block_rows, placement.row_shares), magnitudes
 
 

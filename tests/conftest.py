@@ -12,6 +12,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# On a GPU, workers and subprocesses could not each take most of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # This halves the time of a compile. `XLA_FLAGS= pytest` tests the optimised code that users get.
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -93,6 +95,13 @@ def blobs():
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def on_cpu():
+    """For a test of what only a CPU does, where the default device may be another."""
+    with jax.default_device(jax.devices("cpu")[0]):
         yield
 
 

@@ -32,16 +32,19 @@ class Counts:
     spent: int = 0
     needed: int = 0
     in_turn: int = 0
+    solvers: set = field(default_factory=set)
 
     def __str__(self):
         return (
-            f"{len(self.programs):3} programs, {sum(self.up) / 1e6:6.2f} MB up, "
-            f"{sum(self.down) / 1e6:6.2f} MB down, {self.in_turn:4} steps, "
+            f"{len(self.programs):2} programs ({len(self.solvers)} solvers), "
+            f"{sum(self.up) / 1e6:5.1f} MB up, {sum(self.down) / 1e6:5.1f} MB down, "
+            f"{self.in_turn:3} steps, "
             f"{self.spent:5} cell-steps for {self.needed:5} ({self.spent / (self.needed or 1):.2f})"
         )
 
-    def add_steps(self, steps):
+    def add_steps(self, solver, steps):
         """Under `vmap`, every cell takes as many steps as the slowest."""
+        self.solvers.add(solver)
         self.in_turn += int(steps.max())
         self.spent += steps.size * int(steps.max())
         self.needed += int(steps.sum())
@@ -62,16 +65,17 @@ def as_on_a_gpu(fast_float64=False):
     def run(program, *leaves):
         if getattr(inside, "program", False):
             return call(program, *leaves)
-        counts.programs.add((program, *(getattr(one, "dtype", None) for one in leaves)))
+        key = program, *(getattr(one, "dtype", None) for one in leaves)
+        counts.programs.add(key)
         inside.program = True
         try:
             result = call(program, *sent(leaves))
         finally:
             inside.program = False
         if program.jitted.__name__ == "_advance":
-            counts.add_steps(convert(result[1][1]))
+            counts.add_steps(key, convert(result[1][1]))
         elif program.jitted.__name__ == "_solve":
-            counts.add_steps((~np.isnan(convert(result[1]))).sum(axis=-1))
+            counts.add_steps(key, (~np.isnan(convert(result[1]))).sum(axis=-1))
         return result
 
     def fetched(array, *arguments, **keywords):

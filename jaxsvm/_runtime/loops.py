@@ -86,7 +86,7 @@ class MarkDeclined(Exception):
 def check_marks(executable: Compiled) -> Compiled:
     """Return an executable, or raise `MarkDeclined` unless each marked loop is a kernel in it."""
     text = executable.as_text() or ""
-    if "whole_loop" not in text:
+    if "whole_loop" not in text or not _on_cpu(executable):  # the mark means nothing elsewhere
         return executable
     code = serialize(executable)[0]
 
@@ -102,3 +102,8 @@ def check_marks(executable: Compiled) -> Compiled:
     if not calls or not all(map(held, calls)):
         raise MarkDeclined
     return executable
+
+
+def _on_cpu(executable: Compiled) -> bool:
+    first, *_ = jax.tree.leaves(executable.output_shardings)
+    return all(device.platform == "cpu" for device in first.device_set)

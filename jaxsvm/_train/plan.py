@@ -90,7 +90,7 @@ DOUBLE_GPU_VALUES, DOUBLE_GPU_ENTRIES = 2**20, 2**27
 """With so few multipliers in all cells, and so little data, a GPU's step waits mostly for its
 launches. Where float64 is fast, it then costs less than a second stage."""
 DOUBLE_DESCENT_ENTRIES = 2**20
-"""On a CPU, float64 costs an Optax solver little on data this small."""
+"""Where float64 is fast, it costs an Optax solver little on data this small."""
 HASTY, BRIEF, PATIENT, LAST_RESORT = 2, 12, 100, 600
 """Steps without halving the gap: of SMO in float32, of solvers whose steps are long, of others, and
 of the last."""
@@ -382,7 +382,8 @@ def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
     mean, largest = job.exponents
     double |= mean > SINGLE_MEAN_EXPONENT or largest > SINGLE_LARGEST_EXPONENT
     if job.solver is not None and job.fixed:
-        double |= job.tol == 0 or (placement.on_cpu and shape.entries <= DOUBLE_DESCENT_ENTRIES)
+        cheap = placement.on_cpu or placement.fast_float64
+        double |= job.tol == 0 or (cheap and shape.entries <= DOUBLE_DESCENT_ENTRIES)
         return replace(plan, stages=(Stage(job.solver, double),))
     double |= job.tol < SINGLE_TOL or _float64_is_free(job, shape, placement)
     if gram and not job.working_set and rows > _whole_gram_rows(job, placement):

@@ -54,6 +54,7 @@ def four_devices():
 
 
 @pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.usefixtures("on_cpu")
 def test_four_devices_equal_one(four_devices, name):
     assert four_devices["programs"][name]["devices"] == 4
     np.testing.assert_allclose(four_devices["results"][name], alone(name), rtol=1e-6, atol=1e-3)
@@ -82,6 +83,7 @@ def test_a_sharded_array_stays_on_its_devices(four_devices):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("on_cpu")
 def test_two_processes_survive_a_death_and_equal_one(tmp_path):
     assert two_processes(tmp_path, "one", die="1") == [None, None]
     first, second = two_processes(tmp_path, "all", die="")
@@ -117,7 +119,7 @@ def round_of(monkeypatch):
         return seen if function.__name__ == "_advance" else over_cells(self, function, work)
 
     def on_gpu(*arguments, choose=Placement.choose):
-        return dataclasses.replace(choose(*arguments), platform="gpu")
+        return dataclasses.replace(choose(*arguments), platform="gpu", fast_float64=False)
 
     def capture(name):
         X, y, keywords = PROGRAMS[name]

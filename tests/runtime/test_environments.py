@@ -79,7 +79,7 @@ def test_rows_on_a_mesh_with_explicit_axes():
         from sklearn.svm import SVC
         assert np.allclose(scores, SVC(kernel="linear").fit(X, y).decision_function(X), atol=0.05)
     """
-    run(script, JAX_NUM_CPU_DEVICES="2")
+    run(script, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
 
 
 def test_a_polynomial_kernel_needs_no_cpu_backend(two, monkeypatch):

@@ -95,7 +95,7 @@ def test_one_process_tells_precisions_apart(folder):
 DAMAGE = {
     "empty": lambda path, _: path.write_bytes(b""),
     "cut short": lambda path, _: path.write_bytes(path.read_bytes()[:-100]),
-    "altered": lambda path, _: path.write_bytes(path.read_bytes().replace(b"ELF", b"ELG")),
+    "altered": lambda path, _: path.write_bytes(path.read_bytes().replace(b"jax", b"jay")),
     "another entry": lambda path, other: path.write_bytes(other.read_bytes()),
     "writable by others": lambda path, _: path.chmod(0o666),
 }

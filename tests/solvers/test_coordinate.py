@@ -78,6 +78,7 @@ def test_wide_rows_that_vary_most_in_a_few_directions(classes, rank, keywords):
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.usefixtures("on_cpu")
 def test_a_search_in_threads_repeats_itself_exactly(three, kernel):
     first, second = (
         grid_search(*three, {"C": [0.1, 1, 10]}, cv=3, kernel=kernel, multiclass="ovo")
@@ -133,6 +134,7 @@ def test_a_loop_in_one_kernel_may_leave_an_argument_unread():
     assert_allclose(jax.jit(halve)(jnp.ones(1), jnp.ones(3), 2), [0.25])
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_pairs_of_classes_take_turns_to_factorise(monkeypatch):
     running, most, over_cells = [], [], Placement.over_cells
 
@@ -160,6 +162,7 @@ def _sines(values, others):
 
 
 @pytest.mark.quick
+@pytest.mark.usefixtures("on_cpu")
 def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch):
     ones = jnp.ones(4)
     loops.check_marks(jax.jit(loops.one_kernel(_sines)).lower(ones, ones).compile())
@@ -169,12 +172,14 @@ def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch)
 
 
 @pytest.mark.parametrize(("width", "density"), [(24, 1), (256, 1), (30_000, 3e-4)])
+@pytest.mark.usefixtures("on_cpu")
 def test_the_mark_holds_on_large_arrays(width, density):
     rows = 70_000 if width != 256 else 2000
     X = scipy.sparse.random_array((rows, width), density=density, format="csr", rng=0)
     assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01, solver="coordinate").converged
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):
     monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
     X = np.random.default_rng(0).normal(size=(4500, 3))

@@ -1,5 +1,6 @@
 """What the user is told when a model falls short of a proof."""
 
+import decimal
 import math
 import sys
 import traceback
@@ -7,8 +8,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
+from jaxsvm._core.pytrees import Scalar
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 
@@ -64,23 +65,24 @@ def failure(trained: Trained, run: int) -> str | None:
     return None
 
 
-def infeasible_nu(nu: Any, largest: Any) -> str:
+def infeasible_nu(nu: Scalar, largest: float) -> str:
     """Say that the classes cannot meet nu, and name one that they can."""
     return (
-        f"nu={nu:g} is infeasible: each of two classes needs a share nu / 2 of their weight, "
-        f"so the largest possible nu is {_rounded_down(largest)}"
+        f"at {nu:g}, the specified nu is infeasible: each of two classes needs a share nu / 2 of "
+        f"their weight, so the largest possible nu is {_rounded_down(largest)}"
     )
 
 
 def _rounded_down(share: float) -> str:
-    return f"{math.floor(share * 1e6) / 1e6:g}"
+    return f"{float(decimal.Context(6, decimal.ROUND_DOWN).create_decimal(float(share))):g}"
 
 
 def _nu_failure(trained: Trained, run: int) -> str | None:
     """Say why ν-SVC has no answer: nu is too large for a class, or too small for their overlap."""
-    if trained.largest_nu is None:
+    settings = trained.settings[run]
+    if trained.largest_nu is None or settings.nu is None:
         return None
-    settings, largest = trained.settings[run], trained.largest_nu[run]
+    largest = trained.largest_nu[run]
     if settings.nu > largest:
         return infeasible_nu(settings.nu, largest)
     objectives, stalled = trained.objectives[run], trained.gaps[run] > settings.tol

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
 from jaxsvm._api.diagnostics import failure, warn_unproven
@@ -29,7 +30,7 @@ _BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "d
 """The arrays of `Trained` whose axes begin with the runs, and their parts or outputs."""
 
 
-def check_probability(probability: Any, among: Iterable[Settings]) -> None:
+def check_probability(probability: object, among: Iterable[Settings]) -> None:
     """Refuse a `probability` that is no truth value, or that these models cannot give."""
     if not isinstance(probability, bool | np.bool_ | None):
         raise ValueError(f"probability must be True or False, not {probability!r}")
@@ -100,7 +101,7 @@ class Fitter:
         placement: Placement,
         progress: Progress,
         scale: str | None = None,
-        groups: Any = None,
+        groups: ArrayLike | None = None,
     ) -> None:
         self.data, self.placement, self.scale = data, placement, scale
         self._progress, self._groups = progress, groups
@@ -130,7 +131,7 @@ class Fitter:
         folds: Sequence[int],
         probability: bool = False,
         targets: np.ndarray | None = None,
-        vectors: Any = 0,
+        vectors: np.ndarray | int = 0,
     ) -> Fits:
         """Train runs, given as to `Runs`. The folds that calibrate them join the same batch.
 

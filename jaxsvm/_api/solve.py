@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxsvm._api.diagnostics import infeasible_nu
 from jaxsvm._core.kernels import Kernel
@@ -157,7 +158,9 @@ def _represented(rows: Rows, settings: Settings) -> Rows:
     return Dense(rows.dense()) if visited or quicker else rows
 
 
-def _columns(rows: Rows, y: Any, weight: Any, settings: Settings) -> tuple[Array, Array]:
+def _columns(
+    rows: Rows, y: ArrayLike | None, weight: ArrayLike | None, settings: Settings
+) -> tuple[Array, Array]:
     """Return the labels and the weights, in the precision of the rows."""
     count, dtype = rows.matrix.shape[0], rows.matrix.dtype
     if y is None and settings.task != "one_class":

@@ -7,7 +7,7 @@ and `rho` is minus the intercept. A `Model` sorts them, and a positive score vot
 import codecs
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm._api.model import Model
-from jaxsvm._core.kernels import Kernel
+from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import by_pair, pairs, pairs_by_class
 from jaxsvm._io.readers.libsvm import parse_rows
 from jaxsvm._runtime.files import FilePath, write_whole
@@ -73,7 +73,11 @@ def is_libsvm(path: FilePath) -> bool:
 
 
 def check_writable(
-    classes: np.ndarray, multiclass: str | None, targets: int, scaled: bool, kernel: Any
+    classes: np.ndarray,
+    multiclass: str | None,
+    targets: int,
+    scaled: bool,
+    kernel: str | KernelFunction,
 ) -> None:
     """Say what the format cannot hold. All of it is known before training."""
     numeric = classes.dtype.kind in "biuf"
@@ -257,7 +261,7 @@ def _header(lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
     raise ValueError("it is cut short before the line 'SV'")
 
 
-def _choice(header: dict[str, list[str]], key: str, choices: dict[str, Any]) -> str:
+def _choice(header: dict[str, list[str]], key: str, choices: Collection[str]) -> str:
     if (word := " ".join(header[key])) not in choices:
         raise ValueError(f"{key} is {word[:40]!r}, not one of {list(choices)}")
     return word

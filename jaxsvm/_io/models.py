@@ -129,7 +129,7 @@ def load(
     return replace(model, kernel=replace(model.kernel, kind=kernel))
 
 
-def _spelled(classes: np.ndarray) -> list[Any]:
+def _spelled(classes: np.ndarray) -> list[float | str]:
     """Return the labels as JSON values that NumPy turns back into the same array."""
     labels = (classes.astype(str) if classes.dtype.kind in "SM" else classes).tolist()
     if odd := [label for label in labels if not isinstance(label, int | float | str)]:
@@ -227,7 +227,7 @@ def _check(model: Model) -> None:
         values = array.data if scipy.sparse.issparse(array) else array
         if not np.isfinite(values).all():
             raise ValueError(f"{name} holds NaN or inf")
-    if paired and not np.isin(model.support_classes, np.arange(classes)).all():  # type: ignore[arg-type]
+    if (own := model.support_classes) is not None and not np.isin(own, np.arange(classes)).all():
         raise ValueError("support_classes holds something other than class numbers")
     rows = width if kernel is not None and not stored else math.inf
     if model.support.dtype.kind != "i" or not np.all((model.support >= 0) & (model.support < rows)):

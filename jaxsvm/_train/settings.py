@@ -54,7 +54,7 @@ LOSSES: dict[str, tuple[str, MakeLoss]] = {
 }
 """The task of each loss, and what makes it."""
 
-_CHOICES: dict[str, Collection[Any]] = {
+_CHOICES: dict[str, Collection[object]] = {
     "loss": LOSSES,
     "penalty": ("l2", "l1", "elastic_net"),
     "multiclass": (None, "weston_watkins", "crammer_singer", "ovr", "ovo"),
@@ -260,11 +260,11 @@ class Settings:
         """Whether the targets may be shifted without changing the model."""
         return self.task == "regression" and self.fit_intercept and not self.optax
 
-    def make_kernel(self, width: int, variance: Callable[[], Any]) -> Kernel:
+    def make_kernel(self, width: int, variance: Callable[[], Scalar]) -> Kernel:
         """Return the kernel. The variance of the data's entries is asked for only if needed."""
         if self.kernel not in ("rbf", "poly", "sigmoid"):
             return Kernel(self.kernel)
-        gamma: Any = self.gamma
+        gamma = self.gamma
         if isinstance(gamma, str):
             spread = variance() * width if gamma == "scale" else width
             gamma = 1 / (spread + (spread == 0))
@@ -279,7 +279,10 @@ KEYWORDS = tuple(field.name for field in fields(Settings))
 
 
 def check_effective(
-    keywords: Mapping[str, Any], among: Collection[Settings], classes: int, keys: Iterable[str] = ()
+    keywords: Mapping[str, object],
+    among: Collection[Settings],
+    classes: int,
+    keys: Iterable[str] = (),
 ) -> None:
     """Refuse a keyword that was given, or a key of a grid, that changes none of these models.
 

@@ -55,8 +55,8 @@ def _encoding(name: str) -> str:
 class _OneLineErrors(click.Group):
     """Shows bad input and warnings as one line each."""
 
-    def invoke(self, ctx: click.Context) -> Any:
-        def show(message: Any, *where: Any, **more: Any) -> None:
+    def invoke(self, ctx: click.Context) -> object:
+        def show(message: Warning | str, *where: object, **more: object) -> None:
             click.echo(f"Warning: {message}", err=True)
 
         try:
@@ -196,7 +196,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command(arguments)
 
 
-def _value(word: str) -> Any:
+def _value(word: str) -> float | str | None:
     word = word.strip()
     try:
         if power := re.fullmatch(r"([0-9.]+)\^(.+)", word):

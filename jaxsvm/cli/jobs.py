@@ -231,7 +231,7 @@ def _by_class(weights: dict[str, Any] | str, classes: np.ndarray) -> dict[Any, A
     return {_typed_class(typed, classes, "--class-weight"): w for typed, w in weights.items()}
 
 
-def _typed_class(typed: str, classes: np.ndarray, option: str) -> Any:
+def _typed_class(typed: str, classes: np.ndarray, option: str) -> object:
     labels, numbers = classes.tolist(), _as_numbers(classes).tolist()
     if typed in map(str, labels):
         return labels[list(map(str, labels)).index(typed)]
@@ -300,12 +300,13 @@ def _score(model: Model, table: Table, scores: dict[str, Score], decisions: np.n
     return f"{', '.join(parts)} on {len(y)} rows"
 
 
-def _csv(rows: Iterable[Iterable[Any]]) -> str:
+def _csv(rows: Iterable[Iterable[object]]) -> str:
     """Return rows as CSV. An apostrophe keeps a spreadsheet from running text as a formula."""
 
-    def inert(cell: Any) -> Any:
-        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if formula and len(cell) > 1 and not is_number(cell) else cell
+    def inert(cell: object) -> object:
+        if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+            return cell if len(cell) == 1 or is_number(cell) else f"'{cell}"
+        return cell
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)

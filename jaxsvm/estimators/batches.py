@@ -47,7 +47,7 @@ class Side:
     """
 
     outcome: Outcome
-    estimator: Callable[[], Any]
+    estimator: Callable[[], BaseEstimator]
     data: Callable[[], tuple[Any, Any]]
     rows: np.ndarray
     point: int
@@ -103,7 +103,7 @@ class Sweep:
     """
 
     points: list[dict[str, Any]]
-    estimators: list[Any]
+    estimators: list[BaseEstimator]
     X: Any
     y: Any
     splits: list[Split]
@@ -142,7 +142,7 @@ class Sweep:
 
     def _batches(self) -> Iterator[tuple[list[int], int | None]]:
         """Yield the points whose SVMs see the same X, with the fold, or None if all folds do."""
-        alike: dict[Any, list[int]] = {}
+        alike: dict[tuple[object, ...], list[int]] = {}
         # A fold with one label cannot train a classifier, and must fail alone.
         lone = self.y is not None and any(
             len(np.unique(np.asarray(self.y)[train])) < 2 for train, _ in self.splits
@@ -281,7 +281,7 @@ class _Batch:
             X = kernel(X, last_step(self.steps).given_[0])
         return check_like(X, self.checked[0].shape[1], None, "the held-out X")
 
-    def _fitted(self, point: int, fits: Fits, run: int) -> Any:
+    def _fitted(self, point: int, fits: Fits, run: int) -> BaseEstimator:
         svm = copy.copy(self.svm).set_params(**last_step(self.sweep.estimators[point]).get_params())
         svm._adopt(fits.model(run), *self.checked)
         return with_last_step(copy.copy(self.steps), svm)

@@ -68,6 +68,13 @@ class _KernelEstimator(Estimator, KernelParameters):
         (coef.data if scipy.sparse.issparse(coef) else coef).flags.writeable = False
         return coef
 
+    @property
+    def _gamma(self) -> float:
+        """What "scale" or "auto" came to. Scripts read it to rebuild scores from `dual_coef_`."""
+        check_is_fitted(self)
+        kernel = self.model_.kernel
+        return 0.0 if kernel is None or kernel.kind == "precomputed" else float(kernel.gamma)
+
     @cached_property
     def support_vectors_(self) -> Matrix:
         """The rows that `support_` names, sparse if X was. Empty for a precomputed kernel."""
@@ -110,7 +117,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         self.shape_fit_, self.fit_status_ = X.shape, int(not model.converged)
         self._vectors = X[model.support] if model.kernel is None else model.support_vectors
         sparse = scipy.sparse.issparse(X) and self._vectors is not None
-        self._container: Any = type(X) if sparse else np.asarray
+        self._container: Callable[..., Matrix] = type(X) if sparse else np.asarray
         self.dual_coef_ = self._container(np.array(model.coefficients.T, ndmin=2))
         self.__dict__.pop("support_vectors_", None)
 
@@ -136,7 +143,7 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
     probability: bool | str = "deprecated"
     decision_function_shape: str = "ovr"
     break_ties: bool = False
-    random_state: Any = None
+    random_state: int | np.random.RandomState | None = None
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's label. Tied votes go to the first class, unless `break_ties`."""

@@ -1,5 +1,6 @@
 """The linear estimators. All but their training is scikit-learn's own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class _Linear(Estimator):
     loss: str
     fit_intercept: bool
     max_iter: int
-    _validate_params: Any
+    _validate_params: Callable[[], None]
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         self._validate_params()

@@ -13,7 +13,7 @@ from jaxsvm._data.blocks import Matrix
 MOST_ENTRIES = 4096
 
 
-def mergeable(X: Matrix, kernel: Any) -> bool:
+def mergeable(X: Matrix, kernel: object) -> bool:
     """Say whether X holds features, and so few that sorting its rows costs next to nothing."""
     return kernel != "precomputed" and X.shape[0] * X.shape[1] <= MOST_ENTRIES
 

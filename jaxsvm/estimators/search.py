@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config, model_selection
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
@@ -97,7 +98,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         return self
 
     def _measure(
-        self, scorer: Any, estimators: list[Any], X: Any, y: Any, params: dict[str, Any]
+        self, scorer: Any, estimators: list[BaseEstimator], X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[Callable[[Side], Any], bool]:
         """Return what scores a side, and whether it may read probabilities.
 
@@ -153,11 +154,12 @@ class GridSearchCV(model_selection.GridSearchCV):
             if len(errors) == len(flat):
                 raise ValueError(message) from errors[0]
             warnings.warn(message, FitFailedWarning, stacklevel=4)
-        if short := [run for run in flat if not (run.error or run.converged)]:
-            worst = max(short, key=lambda run: run.gap)
+        trained = [(run.settings, run.gap) for run in flat if run.settings and not run.error]
+        if short := [(settings, gap) for settings, gap in trained if not gap <= settings.tol]:
+            settings, gap = max(short, key=lambda pair: pair[1])
             which = f"{len(short)} of {len(flat)} fits did not converge; the worst"
             with warning_as(ConvergenceWarning):
-                warn_unproven(worst.settings, worst.gap, which)  # type: ignore[arg-type]
+                warn_unproven(settings, gap, which)
 
         scored = (run.test_scores for run in flat if isinstance(run.test_scores, dict))
         names = next(scored, self.scorer_ if isinstance(self.scorer_, dict) else None)
@@ -175,7 +177,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         }
 
 
-def weighted(side: Side, sample_weight: Any) -> Outcome:
+def weighted(side: Side, sample_weight: ArrayLike | None) -> Outcome:
     """Return a side's outcome with its rows' weights."""
     if sample_weight is None:
         return side.outcome

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.stats
 from sklearn import config_context
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
@@ -42,7 +42,7 @@ _OWN_NAMES = ("accuracy", "balanced_accuracy", "roc_auc", *ONE_SIDED)
 _COLUMNS = re.compile(r"param.*|mean_test_.*|.*_test_score|mean_train_score|gap|converged")
 
 
-def _of_best(name: str) -> Any:
+def _of_best(name: str) -> property:
     return property(lambda self: getattr(self._best, name), doc="That of `best_estimator_`.")
 
 
@@ -162,7 +162,7 @@ class _Search(GridSearchCV):
             self.estimator.probability = True
 
     def _measure(
-        self, scorer: Any, estimators: list[Any], X: Any, y: Any, params: dict[str, Any]
+        self, scorer: Any, estimators: list[BaseEstimator], X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[Callable[[Side], Any], bool]:
         def measure(side: Side) -> dict[str, float]:
             outcome = weighted(side, params.get("sample_weight"))
@@ -207,5 +207,5 @@ class _Search(GridSearchCV):
         return results | {"rank_test_score": ranks.astype(np.int32)}
 
 
-def _wants_estimator(scorer: Any) -> bool:
+def _wants_estimator(scorer: object) -> bool:
     return callable(scorer) and not is_standard(scorer) and takes_estimator(scorer)

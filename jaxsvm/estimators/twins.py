@@ -16,11 +16,11 @@ _TWINS = {
 }
 
 
-def last_step(estimator: Any) -> Any:
+def last_step(estimator: BaseEstimator) -> BaseEstimator:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
 
 
-def with_last_step(estimator: Any, step: Any) -> Any:
+def with_last_step(estimator: BaseEstimator, step: BaseEstimator) -> BaseEstimator:
     """Return a pipeline with its last step replaced in place, or for a lone estimator the step."""
     if not isinstance(estimator, Pipeline):
         return step
@@ -28,7 +28,7 @@ def with_last_step(estimator: Any, step: Any) -> Any:
     return estimator
 
 
-def at_point(estimator: Any, point: dict[str, Any]) -> Any:
+def at_point(estimator: BaseEstimator, point: dict[str, Any]) -> BaseEstimator:
     """Return an unfitted copy with these parameters, whose SVM is jaxsvm's."""
     estimator = clone(estimator).set_params(**clone(point, safe=False))
     return with_last_step(estimator, _twin(last_step(estimator)))

@@ -58,6 +58,19 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+def beyond_nu(estimator):
+    """Name the checks whose weights make nu infeasible. scikit-learn's `NuSVC` fails them too."""
+    names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    names += ["check_class_weight_classifiers"]
+    return dict.fromkeys(names, "nu is infeasible") if isinstance(estimator, NuSVC) else {}
+
+
+@pytest.mark.slow
+@parametrize_with_checks([NuSVC(), NuSVR()], expected_failed_checks=beyond_nu)
+def test_scikit_learn_checks_with_nu(estimator, check):
+    check(estimator)
+
+
 @pytest.mark.parametrize("kind", [*TWINS, NuSVC, NuSVR])
 def test_parameters_and_defaults_are_those_of_scikit_learn(kind):
     ours, theirs = kind().get_params(), getattr(svm, kind.__name__)().get_params()
@@ -133,6 +146,15 @@ def test_equal_rows_share_their_coefficient_and_support_counts_the_given_rows():
     assert (abs(ours.dual_coef_[0]) <= weight[ours.support_] * (1 + 1e-9)).all()
     rebuilt = rbf_kernel(X, X[ours.support_], gamma=0.3) @ ours.dual_coef_[0] + ours.intercept_
     assert_allclose(rebuilt, twin(ours).fit(X, y, weight).decision_function(X), atol=1e-4)
+
+
+def test_gamma_can_be_read_as_scripts_do():
+    assert SVC().fit(*WINE)._gamma == pytest.approx(svm.SVC().fit(*WINE)._gamma)
+
+
+def test_weights_that_leave_no_row_are_named():
+    with pytest.raises(ValueError, match="zero or negative weights"):
+        SVR().fit(*DIABETES, -np.ones(60))
 
 
 def test_a_class_without_weight_keeps_its_column():
@@ -243,7 +265,8 @@ def test_a_kernel_function_may_take_any_objects():
         (SVC(kernel="cosine"), "kernel must be"),
         (SVC(probability="yes"), "probability must be"),
         (SVC(max_iter=-2), "max_iter must be"),
-        (NuSVC(nu=1), "largest possible nu"),
+        (NuSVC(nu=1), "specified nu is infeasible.*largest possible nu"),
+        (NuSVC(class_weight={0: 1e-9}), r"largest possible nu is [\d.]+e-10"),
         (SVC(decision_function_shape="ova"), "decision_function_shape"),
         (SVR(C=-1), "C must be positive"),
         (OneClassSVM(nu=2), "nu must be"),

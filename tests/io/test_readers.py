@@ -174,6 +174,10 @@ def test_without_a_header_columns_go_by_number(reading):
         assert (later.X.tolist(), later.y is not None) == ([[5, 6]], labelled)
     with pytest.raises(ValueError, match="from 1 to 2"):
         reading("1,x\n", replace(KIND, header=False))
+    with pytest.raises(ValueError, match="line 1, is 'Results'"):
+        reading("Results\n1,x\n", Layout("2", header=False))
+    with pytest.raises(ValueError, match="--decimal ,"):
+        reading("1,5;2,5;x\n", Layout("3", header=False))
     with pytest.raises(ValueError, match="--no-header"):
         reading("0.5,1,3\n0.7,2,1\n", Layout("3"))
     assert reading("0,1,2\n0.7,2,1\n", Layout("2")).y.tolist() == [1]

@@ -9,11 +9,14 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxsvm._io.readers.base import Layout, Table, is_number, text_lines
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
@@ -90,7 +93,11 @@ def _numbered(lines: list[str], layout: Layout) -> tuple[str, list[str]]:
         raise ValueError("there are no rows")
     marks = sorted(_SEPARATORS, key=lambda mark: mark == layout.decimal)
     splits = {mark: _record(lines, start, mark)[0] for mark in marks}
-    mark = max(marks, key=lambda m: min(len(splits[m]), 2 if m == layout.decimal else np.inf))
+
+    def merit(mark: str) -> tuple[int, int]:
+        return sum(is_number(cell.replace(",", ".")) for cell in splits[mark]), len(splits[mark])
+
+    mark = max(marks, key=merit)
     count = max((i for i, cell in enumerate(splits[mark], 1) if cell), default=0)
     absent: set[str | None] = set()
     if layout.width == count:
@@ -100,7 +107,10 @@ def _numbered(lines: list[str], layout: Layout) -> tuple[str, list[str]]:
     numbers = (name for name in map(str, itertools.count(1)) if name not in absent)
     header = list(itertools.islice(numbers, count))
     if layout.width is None and layout.target not in (None, *header):
-        raise ValueError(f"with no header, --target is a column's number, from 1 to {count}")
+        raise ValueError(
+            f"with no header, --target is a column's number, from 1 to {count}: the first row, "
+            f"on line {start + 1}, is {_listed(splits[mark])}. Remove any title above the data"
+        )
     return mark, header
 
 
@@ -169,7 +179,9 @@ def _check_quotes(
         )
 
 
-def _cells(text: str, separator: str, width: int, target: int | None, decimal: str) -> Any:
+def _cells(
+    text: str, separator: str, width: int, target: int | None, decimal: str
+) -> "pd.DataFrame":
     """Return a data frame of the rows that are not empty, by line number."""
     import pandas as pd
 
@@ -210,7 +222,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + ", …" * (len(names) > 12)
 
 
-def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
+def _numbers(column: "pd.Series", name: str, decimal: str) -> np.ndarray:
     import pandas as pd
 
     values = column
@@ -232,7 +244,7 @@ def _numbers(column: Any, name: str, decimal: str) -> np.ndarray:
     return values
 
 
-def _labels(column: Any, name: str, layout: Layout) -> np.ndarray:
+def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
     if layout.labels == "numbers":
         values = _numbers(column, name, layout.decimal)
         whole = column.str.fullmatch(r"-?[0-9]{1,18}").all()  # a float would round large labels
@@ -253,7 +265,7 @@ def _labels(column: Any, name: str, layout: Layout) -> np.ndarray:
     return column.to_numpy(object).astype(str)
 
 
-def _check_gaps(column: Any, name: str) -> None:
+def _check_gaps(column: "pd.Series", name: str) -> None:
     """Refuse a mark for a missing value among labels that are otherwise numbers."""
     labels = column.drop_duplicates()
     gaps = labels.str.fullmatch(_GAP)
@@ -267,7 +279,7 @@ def _check_gaps(column: Any, name: str) -> None:
         )
 
 
-def _warn_of_twins(column: Any, name: str) -> None:
+def _warn_of_twins(column: "pd.Series", name: str) -> None:
     """Warn of two labels that may be one, typed in two ways."""
     seen: dict[float | str, str] = {}
     for line, label in column.drop_duplicates().items():

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 
 DEFAULTS = {
@@ -47,6 +48,15 @@ def bounds(problem, answer):
 def scores(problem, answer, rows):
     """Return the raw scores of any rows, shape (rows, outputs)."""
     return np.hstack([_products(p, rows, p.own) + p.bias for p in _parts(problem, answer)])
+
+
+def has_no_margin(problem):
+    """Say whether linear ν-SVC has the optimum w = 0: whether feasible multipliers can cancel."""
+    X, y, weight = problem.X, problem.y, problem.weight
+    pulls = (X - X.mean(axis=0)).T / X.std(axis=0)[:, None] * (2 * y - 1)
+    half = problem.keywords["nu"] * weight.sum() / 2
+    equations, sums = np.vstack([pulls, y, 1 - y]), [*np.zeros(len(pulls)), half, half]
+    return linprog(0 * weight, A_eq=equations, b_eq=sums, bounds=np.c_[0 * weight, weight]).success
 
 
 def _parts(problem, answer):

@@ -5,7 +5,7 @@ import multiprocessing
 import time
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-from . import peers, problems, verdicts
+from . import bounds, peers, problems, verdicts
 
 SLOWER = 3
 """A fit is slow where scikit-learn is so many times faster."""
@@ -27,7 +27,12 @@ def records(seeds, race, limit):
 
 def _trial(seed, race, limit):
     start, problem = time.process_time(), problems.generate(seed)
-    trained, seconds = _timed(problem, limit)
+    try:
+        trained, seconds = _timed(problem, limit)
+    except ValueError as error:
+        if "no margin" in str(error) and bounds.has_no_margin(problem):
+            return {"verdict": "rightly refused"}
+        raise
     record = {
         "verdict": verdicts.verdict(trained),
         "traits": problem.traits,

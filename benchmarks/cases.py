@@ -14,8 +14,12 @@ from benchmarks.workloads import (
     SQUARED,
     SVC,
     Workload,
+    adult,
+    fashion,
+    ijcnn1,
     letter,
     powers,
+    svmguide1,
     w8a,
 )
 
@@ -58,6 +62,12 @@ CASES = {
         ("LinearSVR",),
         TUBE | {"C": 0.1},
     ),
+    "dense-narrow": Workload(
+        "200,000 × 6, 8 C × 5 folds", partial(noisy_plane, 200_000, 6), LINEAR_SVC, SQUARED, EIGHT
+    ),
+    "sparse-lasso": Workload(
+        "IMDB tf-idf, L1, squared hinge", data.imdb, LINEAR_SVC, SQUARED | {"penalty": "l1"}
+    ),
     "sparse-w8a": Workload("w8a", w8a, ("LIBLINEAR",), others=LINEAR_SVC),
     "sparse-grid": Workload("w8a, 8 C × 5 folds", w8a, LINEAR_SVC, grid=EIGHT),
     "sparse-words": Workload(
@@ -96,6 +106,48 @@ CASES = {
         RBF | TUBE,
         {"C": powers(1, 3, 5, 7), "gamma": powers(-4, -2, 0)},
         others=SVC,
+    ),
+    "kernel-images": Workload(
+        "Fashion-MNIST, 6,000 rows, 10 classes, C = 10",
+        lambda: fashion().first(6000),
+        INTELEX,
+        RBF | {"C": 10.0, "gamma": 0.01},
+        others=SVC,
+    ),
+    "nu-small": Workload(
+        "svmguide1, ν = 0.2",
+        lambda: svmguide1().scaled(),
+        SVC + INTELEX,
+        RBF | {"nu": 0.2, "gamma": 2.0},
+    ),
+    "nu-large": Workload(
+        "a9a, 20,000 rows, ν = 0.4",
+        partial(adult, 20_000),
+        INTELEX,
+        RBF | {"nu": 0.4, "gamma": 2.0**-5},
+        others=SVC,
+    ),
+    "nu-regression": Workload(
+        "15,000 × 10, ν = 0.5",
+        partial(noisy_plane, 15_000, 10, regression=True),
+        INTELEX,
+        RBF | {"loss": "epsilon_insensitive", "nu": 0.5, "gamma": 0.1},
+        others=SVC,
+    ),
+    "probabilities-small": Workload(
+        "svmguide1",
+        lambda: svmguide1().scaled(),
+        SVC + INTELEX,
+        RBF | {"gamma": 2.0},
+        through="probabilities",
+    ),
+    "probabilities-large": Workload(
+        "ijcnn1, 25,000 rows, C = 32",
+        lambda: ijcnn1(dense=True).first(25_000),
+        INTELEX,
+        RBF | {"C": 32.0, "gamma": 2.0},
+        others=SVC,
+        through="probabilities",
     ),
     "estimator-linear": Workload(
         "letter, `LinearSVC`", letter, LINEAR_SVC, OVR | SQUARED, through="estimators"

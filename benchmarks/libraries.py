@@ -102,7 +102,8 @@ def our_command(work: Workload, split: Split) -> Job:
 def linear_svc(work: Workload, split: Split) -> Job:
     problem = _linear_problem(work)
     form = "crammer_singer" if problem.get("multiclass") == "crammer_singer" else "ovr"
-    return _estimator(svm.LinearSVC(loss=problem["loss"], multi_class=form), problem, work, split)
+    model = svm.LinearSVC(problem.get("penalty", "l2"), problem["loss"], multi_class=form)
+    return _estimator(model, problem, work, split)
 
 
 def linear_svr(work: Workload, split: Split) -> Job:
@@ -149,13 +150,17 @@ def rehline(work: Workload, split: Split) -> Job:
 
 
 def svc(work: Workload, split: Split) -> Job:
-    return _estimator(svm.SVR() if work.regression else svm.SVC(), work.keywords, work, split)
+    return _estimator(_kernel_estimator(svm, work), work.keywords, work, split)
 
 
 def intelex(work: Workload, split: Split) -> Job:
-    from sklearnex.svm import SVC, SVR
+    import sklearnex.svm
 
-    return _estimator(SVR() if work.regression else SVC(), work.keywords, work, split)
+    return _estimator(_kernel_estimator(sklearnex.svm, work), work.keywords, work, split)
+
+
+def _kernel_estimator(module: Any, work: Workload) -> Any:
+    return getattr(module, "Nu" * ("nu" in work.keywords) + ("SVR" if work.regression else "SVC"))()
 
 
 def torchkm(work: Workload, split: Split) -> Job:
@@ -256,7 +261,7 @@ def _estimator(
     translate: Callable[[dict[str, float]], dict[str, float]] = dict,
 ) -> Job:
     """Return a fit, or a `GridSearchCV` on all cores, of a scikit-learn estimator."""
-    numbers = {key: problem[key] for key in ("C", "gamma", "epsilon") if key in problem}
+    numbers = {key: problem[key] for key in ("C", "nu", "gamma", "epsilon") if key in problem}
     model.set_params(**translate(numbers))
     points, folds = list(ParameterGrid(work.grid)), folds_of(work, split)
     train = _trainer(work, split)

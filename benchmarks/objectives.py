@@ -43,26 +43,29 @@ class Fitted:
 
 def evaluate(fitted: Fitted, split: Split) -> dict[str, Any]:
     """Return the primal objective, and for a kernel model a dual bound on the optimum."""
-    if fitted.problem is None:
+    if fitted.problem is None or "nu" in fitted.problem:  # LIBSVM does not report ρ
         return {}
     problem: dict[str, Any] = {"C": 1.0, "loss": "hinge"} | fitted.problem
     bias = np.ravel(fitted.bias).astype(float)
     coefficients = np.reshape(fitted.coefficients, (-1, len(bias))).astype(float)
     if fitted.support is None:
         scores = _in_blocks(lambda rows: rows @ coefficients, split.X)
-        squares = np.sum(coefficients**2) + (
-            0 if problem.get("fit_intercept", True) else bias @ bias
+        weights = (
+            coefficients if problem.get("fit_intercept", True) else np.c_[coefficients.T, bias]
+        )
+        penalty = (
+            np.abs(weights).sum() if problem.get("penalty") == "l1" else np.sum(weights**2) / 2
         )
         dual = {}
     else:
         vectors, gamma = split.X[fitted.support].astype(float), problem["gamma"]
         scores = _in_blocks(lambda rows: rbf_kernel(rows, vectors, gamma) @ coefficients, split.X)
-        squares = np.sum(coefficients * scores[fitted.support])
+        penalty = np.sum(coefficients * scores[fitted.support]) / 2
         gain = np.abs(coefficients).sum()
         if "epsilon" in problem:
             gain = split.y[fitted.support] @ coefficients[:, 0] - problem["epsilon"] * gain
-        dual = {"bound": gain - squares / 2} if fitted.feasible else {}
-    primal = squares / 2 + problem["C"] * _loss(scores + bias, split.y, problem)
+        dual = {"bound": gain - penalty} if fitted.feasible else {}
+    primal = penalty + problem["C"] * _loss(scores + bias, split.y, problem)
     return {"problem": problem, "objective": primal} | dual
 
 

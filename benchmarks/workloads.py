@@ -62,7 +62,7 @@ class Workload:
 
     @property
     def regression(self) -> bool:
-        return "epsilon" in self.keywords
+        return "epsilon" in self.keywords.get("loss", "")
 
 
 def powers(*exponents: int) -> list[float]:

@@ -93,7 +93,9 @@ def _exact_rows(
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes
     entries = WIDENED_ON_CPU if placement.on_cpu else WIDENED_ON_ACCELERATOR
-    block_rows = max(min(FEWEST_WIDENED_ROWS, 4 * vectors), entries // operator.width) * (vectors > 1)
+    block_rows = max(min(FEWEST_WIDENED_ROWS, 4 * vectors), entries // operator.width) * (
+        vectors > 1
+    )
     return Widened(operator.matrix, block_rows, placement.row_shares), magnitudes
 
 

@@ -18,6 +18,19 @@ def test_messy_tables_are_proven(recipe, seed):
     assert verdicts.verdict(verdicts.train(drawn(recipe, seed))) == "proven"
 
 
+def test_years_of_timestamps_are_proven_at_a_large_C():
+    problem = drawn("linear", 86)
+    problem.X[:, 0] = 1.7e9 + 200 * (problem.X[:, 0] - 1.7e9)
+    problem.y[::4] ^= 1  # so that most rows are support vectors
+    assert verdicts.verdict(verdicts.train(problem.cell(C=30))) == "proven"
+
+
+def test_the_plan_sees_a_lone_missing_value_code():
+    problem = drawn("linear", 107)
+    problem.X[1, 1] = -9999
+    assert "coordinate" not in fit(problem.X, problem.y).plan
+
+
 @pytest.mark.parametrize(
     "recipe",
     ["linear", "nu regression", "many targets", "RBF, nu", "RBF, one class", "RBF, 5 classes"],

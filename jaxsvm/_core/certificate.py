@@ -229,7 +229,8 @@ def _dual(
     """
     sizes, own = problem.magnitudes, model.coefficients
     coefficients = problem.coefficients(problem.change(model.balanced))
-    imbalance = problem.intercept * jnp.abs(problem.imbalance(model.balanced)).sum()
+    net_pull = problem.operator.total(coefficients) - problem.intercept_slope()
+    imbalance = problem.intercept * jnp.abs(net_pull).sum()
     if problem.loss.has_rho:
         imbalance += jnp.abs(problem.total(problem.change(model.balanced)) - problem.budget())
     # Moving so much of the multipliers, along paths between the classes, balances them exactly.
@@ -237,8 +238,8 @@ def _dual(
 
     share: Scalar = 1.0
     if model.weights is not None:
-        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray)
-        pull = problem.operator.adjoint(coefficients)
+        pull, fineness = problem.operator.adjoint(coefficients), problem.operator.fineness
+        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray, fineness)
         share, gain, error = problem.penalty.best_response(model.weights, pull, errors)
     else:  # the weights of the two sets of coefficients are at most so far apart
         apart, error = sizes.length(coefficients - own), 0 * penalty

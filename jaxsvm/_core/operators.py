@@ -24,6 +24,9 @@ def product(subscripts: str, a: Array, b: Array) -> Array:
 class Operator:
     """Rows X. A kernel's rows have no explicit features, and offer only X Xᵀ."""
 
+    fineness: float = 1.0
+    """The round-off of `adjoint` and `total` in a proof, as a share of float64's."""
+
     @property
     def width(self) -> int | None:
         """The number of explicit features, or None."""
@@ -49,6 +52,10 @@ class Operator:
     def adjoint(self, coefficients: Array) -> Array:
         """Return Σ cᵢxᵢ for each output."""
         raise NotImplementedError
+
+    def total(self, coefficients: Array) -> Array:
+        """Return Σ cᵢ for each output."""
+        return coefficients.sum(axis=1)
 
     def take(self, rows: Array) -> "Operator":
         """Return the rows with these numbers."""
@@ -167,10 +174,13 @@ class Known(Operator):
     Attributes:
         products: The model's scores without the intercepts, shape (outputs, rows).
         pull: For explicit rows, the `adjoint` of the dual point's coefficients.
+        sums: With it, their `total`.
     """
 
     products: Array
     pull: Array | None = None
+    sums: Array | None = None
+    fineness: float = static(default=1.0)
 
     @property
     def width(self) -> int | None:
@@ -184,3 +194,6 @@ class Known(Operator):
 
     def adjoint(self, coefficients: Array) -> Any:
         return self.pull
+
+    def total(self, coefficients: Array) -> Array:
+        return super().total(coefficients) if self.sums is None else self.sums

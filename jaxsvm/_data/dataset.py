@@ -40,8 +40,9 @@ from jaxsvm._runtime.hosts import Spread
 
 T = TypeVar("T")
 
-SAMPLE = 512
-"""The rows from which a plan's figures are estimated."""
+SAMPLE, DENSE_SAMPLE_ENTRIES = 512, 2**21
+"""The rows from which a plan's figures are estimated. Dense rows are cheap enough for more, which
+also finds the few that hold a missing-value code."""
 FLOAT64 = np.dtype(np.float64)
 
 
@@ -82,7 +83,8 @@ class Dataset:
     @cached_property
     def mean_square(self) -> float:
         """An estimate of the rows' mean squared length."""
-        sample = self.X[self.rows[:: max(1, len(self.rows) // SAMPLE)]]
+        count = SAMPLE if self.sparse else max(SAMPLE, DENSE_SAMPLE_ENTRIES // self.X.shape[1])
+        sample = self.X[self.rows[:: max(1, len(self.rows) // count)]]
         return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
 
     def subset(self, rows: np.ndarray, number: int) -> "Dataset":
@@ -176,13 +178,17 @@ class Dataset:
         return map_rows(shifted_times, self.X, rows, self.offset, weights.T).T
 
     def adjoint(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features)."""
+        """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features).
+
+        Coefficients in long doubles give a sum in those, which only the host can take.
+        """
         if not self.sparse:
-            parts = (
-                evaluate(shifted, self.X[rows[own]], self.offset, weights=coefficients[:, own])
-                for own in row_blocks(self.X, len(rows))
-            )
-            return sum(parts, np.zeros((len(coefficients), self.X.shape[1])))
+            total = np.zeros((len(coefficients), self.X.shape[1]))
+            for own in row_blocks(self.X, len(rows)):
+                block = self.X[rows[own]]
+                block = as_floats(block) if coefficients.dtype == np.longdouble else block
+                total = total + evaluate(shifted, block, self.offset, weights=coefficients[:, own])
+            return total
         X = self.compressed(rows)
         groups = [slice(start, start + 16) for start in range(0, len(coefficients), 16)]
         return np.concatenate([*in_parallel(lambda group: coefficients[group] @ X, groups)])

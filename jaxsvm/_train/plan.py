@@ -31,7 +31,7 @@ DENSIFIED_LINEAR, DENSIFIED_KERNEL = 12, 32
 WIDE = 256
 """Rows with more features than this, and than there are rows, are solved through inner products."""
 RAW_STIFFNESS = 1e8
-"""Sparse rows this long hold raw columns, such as timestamps, which drown all others in an inner
+"""Rows this long hold raw columns, such as timestamps, which drown all others in an inner
 product. On the features, each column gets a scale of its own."""
 LINEAR_GRAM_ROWS = 4096
 """Up to so many wide rows, those inner products are stored."""
@@ -171,9 +171,14 @@ class Job:
         return self.solver is not None and self.solver.steps is not None
 
     @property
+    def unscaled(self) -> bool:
+        """Whether the rows are so long that float32 proves nothing, and float64 only just."""
+        return RAW_STIFFNESS < self.stiffness < math.inf
+
+    @property
     def raw(self) -> bool:
         """Whether sparse rows hold a few columns of huge numbers."""
-        return self.stored is not None and RAW_STIFFNESS < self.stiffness < math.inf
+        return self.stored is not None and self.unscaled
 
     @property
     def wide(self) -> bool:
@@ -385,7 +390,7 @@ def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
         cheap = placement.on_cpu or placement.fast_float64
         double |= job.tol == 0 or (cheap and shape.entries <= DOUBLE_DESCENT_ENTRIES)
         return replace(plan, stages=(Stage(job.solver, double),))
-    double |= job.tol < SINGLE_TOL or _float64_is_free(job, shape, placement)
+    double |= job.tol < SINGLE_TOL or job.unscaled or _float64_is_free(job, shape, placement)
     if gram and not job.working_set and rows > _whole_gram_rows(job, placement):
         inner = make_plan(replace(job, rows=WORKING_SET, working_set=True), placement.alone())
         stages = [

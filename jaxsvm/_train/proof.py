@@ -88,7 +88,9 @@ def _exact_rows(
         stage = replace(stage, double=True)  # the devices have no float64
     with batch.scope(stage.double) as own:
         operator, magnitudes = batch.operator(stage, own)
-    if representation is Representation.SPARSE:
+    if representation is Representation.SPARSE or (
+        representation is Representation.DENSE and batch.plan.job.unscaled
+    ):
         return None, replace(magnitudes, error=UNIT)
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes
@@ -106,8 +108,12 @@ def _known(batch: Batch, model: Any) -> Operator:
     if model.weights is None:
         return Known(dataset.products(rows, coefficients).reshape(shape))  # type: ignore[arg-type]
     scores = dataset.scores(rows, model.weights.reshape(len(coefficients), -1))
-    pull = dataset.adjoint(rows, coefficients)
-    return Known(scores.reshape(shape), pull.reshape(model.weights.shape))  # type: ignore[arg-type]
+    # The dual holds the square of a sum over all rows, whose terms in a raw column are huge.
+    coefficients = coefficients.astype(np.longdouble if batch.plan.job.unscaled else FLOAT64)
+    pull = dataset.adjoint(rows, coefficients).astype(FLOAT64).reshape(model.weights.shape)
+    sums = coefficients.sum(axis=1).astype(FLOAT64).reshape(shape[:2])
+    fineness = float(np.finfo(coefficients.dtype).eps / np.finfo(FLOAT64).eps)
+    return Known(scores.reshape(shape), pull, sums, fineness)  # type: ignore[arg-type]
 
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:

@@ -36,6 +36,7 @@ def test_a_grid_takes_few_steps_for_finished_cells():
 def test_long_rows_do_not_take_up_the_low_rank():
     """The steps are limited by the residual's largest eigenvalue, once each row is scaled."""
     X = documents(300, 400, 2)[0].toarray().astype(np.float32)
+    X[range(10), range(390, 400)] = 1000  # each repeats a word of its own
     low_rank = jax.jit(LowRank.of, static_argnums=1)(Dense(X), 8)
     scales = np.sqrt(np.asarray(low_rank.step_sizes, float))[:, None]
     rows, factor = X * scales, np.asarray(low_rank.factor.matrix) * scales

@@ -281,8 +281,8 @@ class Plan:
         room, share = room // threads, math.ceil(cells / threads / placement.cell_shares)
         if solver.steps is not None:  # equal batches, of any size
             width = math.ceil(share / math.ceil(share / room))
-        elif not placement.on_cpu:  # as most cells wait, few steps are left when the pool drains
-            wanted = max(ACCELERATOR_POOL, math.ceil(share / 4))
+        elif not placement.on_cpu:  # most cells wait for a neighbour, if they have one
+            wanted = max(ACCELERATOR_POOL, math.ceil(share / 4), paths // placement.cell_shares)
             width = min(room, rounded_up(min(share, wanted), 2))
         elif solver.sequential:  # the width only shares the products with X, and calls to the host
             wanted = max(paths // threads, 2**14 // self.shape.rows, 1)

@@ -27,7 +27,7 @@ def fit_merged(X: Matrix, y: np.ndarray, weight: np.ndarray, **keywords: Any) ->
     dense = X.toarray() if scipy.sparse.issparse(X) and mergeable(X, None) else X
     apart = keywords.get("probability")  # a calibrating fold must not hold out all copies of a row
     if apart or not mergeable(X, keywords.get("kernel")) or not np.isfinite(dense).all():
-        return fit(X, y, sample_weight=weight, **keywords)  # its errors count the user's rows
+        return fit(dense, y, sample_weight=weight, **keywords)  # its errors count the user's rows
     labels = np.unique(y, return_inverse=True)[1]
     rows = np.ascontiguousarray(np.column_stack([dense, labels]), np.float64)
     _, first, group = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), True, True)

@@ -185,6 +185,12 @@ def test_a_sparse_fit_has_sparse_coefficients(container):
             svc.coef_ = 0
 
 
+def test_small_sparse_and_dense_rows_give_one_calibrated_model():
+    X, y = CANCER
+    dense, sparse = (SVC(probability=True).fit(one, y) for one in (X, scipy.sparse.csr_array(X)))
+    assert_array_equal(sparse.dual_coef_.toarray(), dense.dual_coef_)
+
+
 def test_ties_are_broken_as_in_scikit_learn():
     X, y = WINE
     rows, said = np.random.default_rng(0).normal(size=(2000, 4)) * 3, []

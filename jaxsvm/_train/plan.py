@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.roundoff import UNIT
-from jaxsvm._data.blocks import padded_width, rounded_up
+from jaxsvm._data.blocks import rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._solvers.base import Cost, Shape, Solver
 from jaxsvm._solvers.coordinate.solver import CoordinateDescent
@@ -54,7 +54,7 @@ SPLIT_BYTES = 2**20
 SMALL_ROWS = 2048
 SMALL_UNKNOWNS, SMALL_NEWTON_ROWS = 132, 512
 """Up to so many unknowns, Newton's method on so many sampled rows takes a millisecond a step."""
-LONE_ROWS, LONE_WIDTHS = (128, 512, 2048), (8, 32, 128)
+LONE_SHAPES = (128, 8), (128, 32), (512, 32), (512, 128), (2048, 32), (2048, 128)
 """A lone small fit is padded to one of these few shapes, as a compile outweighs all its work."""
 TINY_ROWS, MANY_CELLS, TINY_STIFFNESS = 256, 64, 100
 """Warm starts gain little on so few rows. Many such linear problems go to SMO, unless stiff."""
@@ -104,8 +104,9 @@ COMPILE_OPERATIONS = 4e9
 """The operations in a step that repay another compile."""
 SLIGHT_VALUES, SLIGHT_ENTRIES = 2**11, 2**12
 """With so few multipliers and so little data, a program spends its time between kernels."""
-NARROW = 48
-"""Dense rows of so few features fill less than a tile of XLA's newer matrix kernels."""
+NARROW, NARROW_CELLS = 48, 4
+"""Dense rows of so few features fill less than a tile of XLA's newer matrix kernels. If they are
+many, each core takes so many cells of its own."""
 SPLIT_OPERATIONS = 5e4
 """XLA keeps a smaller batch of factorisations on one thread."""
 PROOF_VALUES, PROOF_FEATURES = 2**17, 32
@@ -277,7 +278,9 @@ class Plan:
         room = max(1, int(room / each))
         if self.small:
             return self._small_width(cost, min(cells, room))
-        threads = min(placement.threads(each), room, cells) if solver.sequential else 1
+        # XLA spreads only a batch's products over the cores, and narrow rows have few of those.
+        apart = solver.sequential or (self._narrow and self.shape.rows > CACHED_ROWS)
+        threads = min(placement.threads(each), room, cells) if apart and not self.job.fixed else 1
         room, share = room // threads, math.ceil(cells / threads / placement.cell_shares)
         if solver.steps is not None:  # equal batches, of any size
             width = math.ceil(share / math.ceil(share / room))
@@ -289,6 +292,7 @@ class Plan:
             width = 1 if self.job.stored else min(room, rounded_up(min(share, wanted), 2))
         else:  # a cell that waits for a neighbour's solution saves more than width gains
             wanted = max(CPU_CELLS * (2 if self.job.stored else 1), math.ceil(share / 3))
+            wanted = NARROW_CELLS if threads > 1 else wanted
             width = min(room, MOST_CELLS, rounded_up(min(share, wanted), 2))
         return Width(threads, width * placement.cell_shares, 1, cost.operations, cost.factorised)
 
@@ -311,12 +315,15 @@ class Plan:
 
     def work(self, cells: int) -> str:
         """Name the work of a program for so many cells, as a key of `programs.CPU_OPTIONS`."""
-        shape, dense = self.shape, self.representation is Representation.DENSE
+        shape = self.shape
         values = cells * shape.loss.shape[1] * shape.rows
         if values <= SLIGHT_VALUES and shape.entries <= SLIGHT_ENTRIES and not self.job.fixed:
             return "slight"
-        narrow = dense and self.job.features <= NARROW and shape.rows > SMALL_ROWS
-        return "narrow" if narrow else "cells"
+        return "narrow" if self._narrow and shape.rows > SMALL_ROWS else "cells"
+
+    @property
+    def _narrow(self) -> bool:
+        return self.representation is Representation.DENSE and self.job.features <= NARROW
 
     def round_steps(self, width: int, operations: float, contended: bool, age: float) -> int:
         """Return how many steps run before the host looks again. Cells have had about `age`."""
@@ -424,10 +431,7 @@ def small_plan(job: Job, placement: Placement) -> Plan | None:
     if (_on_gram(job) or many) and job.allows(smo, shape := job.shape(rows, None)):
         representation, solver, apt = Representation.GRAM, smo, lone or tiny or crowded
     elif not _on_gram(job) and job.stored is None:
-        rows = padded_width(rows, LONE_ROWS) if lone else rows
-        width = padded_width(job.features, LONE_WIDTHS) if lone else _padded_features(job, rows)
-        if (width + 1) * job.loss.shape[0] > SMALL_UNKNOWNS:
-            width = _padded_features(job, rows)
+        rows, width = _lone_shape(job) if lone else (rows, _padded_features(job, rows))
         representation, shape = Representation.DENSE, job.shape(rows, width)
         solver = Lagrangian(LAST_RESORT, newton_rows=min(rows, SMALL_NEWTON_ROWS))  # type: ignore[assignment]
         apt = (width + 1) * job.loss.shape[0] <= SMALL_UNKNOWNS and (lone or tiny or crowded)
@@ -508,6 +512,14 @@ def _padded_features(job: Job, rows: int) -> int:
         width = max(4, rounded_up(width, 1 if width <= 16 else 4))
     unit = 16 if width > 64 else 8 if width > 16 else 1
     return -(-width // unit) * unit
+
+
+def _lone_shape(job: Job) -> tuple[int, int]:
+    """Pad a lone small fit to a common shape, but not to more unknowns than a small one has."""
+    roomy = (one for one in LONE_SHAPES if one[0] >= job.rows and one[1] >= job.features)
+    rows, width = next(roomy, (rounded_up(job.rows, 1), job.features))
+    few = (width + 1) * job.loss.shape[0] <= SMALL_UNKNOWNS
+    return rows, width if few else _padded_features(job, rows)
 
 
 def _arranged(job: Job, shape: Shape, placement: Placement) -> Placement:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import sparse
 
+from jaxsvm._core.definiteness import ASYMMETRY, anchored, excused
 from jaxsvm._core.kernels import FORMULAS, Kernel, centred, excess
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.roundoff import UNIT, Magnitudes
@@ -17,8 +18,6 @@ Rows = Dense | Coordinates
 
 HEAVY_COLUMNS = 32
 """So many of the largest sparse columns count as dense in an RBF kernel, as far rows need."""
-ASYMMETRY, NEGATIVITY = 1e-4, 1e-6
-"""What float32 entries excuse in a kernel matrix, as shares of its largest."""
 
 
 def as_rows(X: Any, dtype: Any = None) -> Rows:
@@ -92,15 +91,11 @@ def kernel_tests(matrix: Array, present: Array, centre: bool) -> tuple[Array, Ar
 
     With `centre`, it need only be that after centring.
     """
-    matrix = jnp.where(present[:, None] & present[None], matrix, 0)
-    largest = jnp.abs(matrix).max()
-    symmetric = jnp.abs(matrix - matrix.T).max() <= ASYMMETRY * largest
-    if centre:
-        means = matrix.sum(axis=0) / present.sum()
-        matrix += means.sum() / present.sum() - means[None] - means[:, None]
-        matrix = jnp.where(present[:, None] & present[None], matrix, 0)
-    allowance = NEGATIVITY * largest * len(matrix) ** 0.5 + jnp.finfo(matrix.dtype).tiny ** 0.5
-    factor = jnp.linalg.cholesky(matrix + allowance * jnp.eye(len(matrix), dtype=matrix.dtype))
+    (rows,) = jnp.nonzero(present, size=len(present))
+    rows = rows[jnp.arange(len(rows)) % present.sum()]  # copies stand in for those absent
+    matrix = matrix[rows][:, rows]
+    symmetric = jnp.abs(matrix - matrix.T).max() <= ASYMMETRY * jnp.abs(matrix).max()
+    factor = jnp.linalg.cholesky(anchored(excused(matrix)) if centre else excused(matrix))
     return symmetric, jnp.isfinite(factor).all()
 
 

@@ -126,7 +126,7 @@ class Dataset:
         if isinstance(X, jax.Array) and X.sharding.device_set <= set(placement.devices):
             X = X if np.array_equal(rows, np.arange(len(X))) else X[rows]
             if self.offset.any() or X.dtype != dtype or width > X.shape[-1]:
-                with jax.enable_x64(max(dtype.itemsize, X.dtype.itemsize) > 4):
+                with jax.enable_x64(dtype == FLOAT64 or not np.can_cast(X.dtype, np.float32)):
                     padding = [(0, 0)] * rows.ndim + [(0, width - X.shape[-1])]
                     X = jnp.pad((X - self.offset).astype(dtype), padding)
             return Dense(placement.put(X, row_axis=0))

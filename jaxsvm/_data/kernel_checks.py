@@ -13,8 +13,8 @@ import jax
 import numpy as np
 import scipy.linalg
 
+from jaxsvm._core.definiteness import ASYMMETRY, SINGLE_ERROR, anchored, excused
 from jaxsvm._core.kernels import Kernel, excess
-from jaxsvm._core.traced import ASYMMETRY, NEGATIVITY
 from jaxsvm._data.blocks import Matrix, as_floats
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement, host_device
@@ -100,21 +100,19 @@ def _finite(size: float) -> float:
 
 def _definiteness(matrix: np.ndarray, given: bool) -> Definiteness:
     """Classify a symmetric matrix, whose entries may have been float32."""
-    error = NEGATIVITY * np.abs(matrix).max()
 
-    def semidefinite(matrix: np.ndarray, error: float) -> bool:
-        allowance = error * len(matrix) ** 0.5 + 1e-300  # the largest eigenvalue of such noise
-        return not scipy.linalg.lapack.dpotrf(matrix + allowance * np.eye(len(matrix)))[1]
+    def definite(matrix: np.ndarray) -> bool:
+        return not scipy.linalg.lapack.dpotrf(matrix)[1]
 
-    if semidefinite(matrix, error):
-        return Definiteness.PLAIN
-    exact = (d for d in DECIMALS if np.allclose(matrix, matrix.round(d), NEGATIVITY / 8, 0))
-    step = max((10.0**-decimals for decimals in exact if given), default=0)
-    if step and semidefinite(matrix, error + step):
+    with np.errstate(over="ignore"):  # what overflows float32 is no float32 number
+        if definite(excused(matrix)):
+            return Definiteness.PLAIN
+        exact = (d for d in DECIMALS if np.allclose(matrix, matrix.round(d), SINGLE_ERROR / 8, 0))
+        step = max((10.0**-decimals for decimals in exact if given), default=0)
+        raised = excused(matrix, step)
+    if step and definite(raised):
         return Definiteness.ROUNDED
-    means = matrix.mean(axis=0)
-    centred = matrix - means - means[:, None] + means.mean()
-    return Definiteness.CENTRED if semidefinite(centred, error + step) else Definiteness.NONE
+    return Definiteness.CENTRED if definite(anchored(raised)) else Definiteness.NONE
 
 
 def sample_matrix(kernel: Kernel, X: Matrix, rows: np.ndarray) -> np.ndarray:

@@ -289,6 +289,7 @@ class Trainer:
             trained.plans.append((plan, list(plan.stages)))
             steps = np.count_nonzero(~np.isnan(trained.histories), axis=1)
             left = (~(trained.gaps.ravel() <= cells.tol) & (steps < cells.max_iter))[numbers]
+            cells = replace(cells, max_iter=cells.max_iter - steps)
 
         unsolved = np.flatnonzero(left.any(axis=1)).tolist()
         threads = plans.subset_threads(replace(job, subsets=max(len(unsolved), 1)), self.placement)

@@ -38,6 +38,20 @@ def test_a_rounded_matrix_is_proven_within_its_rounding(two, dtype):
     assert abs(model.objective - least) <= rounding + model.gap * model.objective
 
 
+@pytest.mark.parametrize("constant", [0, 1e7])
+@pytest.mark.parametrize("corner", [0, 1e8])
+def test_huge_entries_hide_no_negative_eigenvalue_and_invent_none(two, constant, corner):
+    def classified(K):
+        K = K + constant
+        K[0, 0] += corner
+        return check_kernel(Kernel("precomputed"), K).definiteness
+
+    single = np.float32(two[0])
+    assert classified(sigmoid_kernel(two[0], gamma=1, coef0=-1)) is Definiteness.NONE
+    assert classified(np.float64(single @ single.T) / 3) is Definiteness.PLAIN
+    assert classified(additive_chi2_kernel(np.abs(two[0]))) is not Definiteness.NONE
+
+
 def test_a_small_indefinite_matrix_is_not_taken_for_a_rounded_one(two):
     K = 1e-5 * sigmoid_kernel(two[0], gamma=1)
     assert fit(K, two[1], kernel="precomputed").gap == np.inf

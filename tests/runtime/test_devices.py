@@ -78,7 +78,7 @@ def test_split_rows_never_gather_the_data(four_devices, name):
 
 def test_a_sharded_array_stays_on_its_devices(four_devices):
     assert four_devices["programs"]["resident"]["devices"] == 2
-    expected = jaxsvm.fit(cases.X[:300], cases.Y[:300]).objective
+    expected = jaxsvm.fit(cases.STAMPS, cases.Y[:300]).objective
     assert four_devices["results"]["resident"] == pytest.approx(expected, rel=1e-4)
 
 

@@ -10,6 +10,7 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(301, 6))
 Y = np.sort((X[:, :3] + 0.5 * rng.normal(size=(301, 3))).argmax(axis=1))
 X[:, :3] += np.eye(3)[Y] * 2
+STAMPS = np.int32(1_700_000_000 + 10 * X[:300])  # float32 cannot tell them apart
 WIDE = scipy.sparse.random_array((301, 3000), density=0.01, format="csr", rng=rng)
 GRID = {"C": [0.01, 0.1, 1.0, 3.0, 10.0]}
 SGD = jaxsvm.Descent(optax.sgd, learning_rate=1e-3, steps=100, batch_size=32)

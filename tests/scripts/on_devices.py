@@ -41,6 +41,6 @@ for name in cases.CASES:
 
 name = "resident"
 mesh = Mesh(np.array(jax.devices()[2:]), ("rows",))
-sharded = jax.device_put(cases.X[:300], NamedSharding(mesh, PartitionSpec("rows")))
+sharded = jax.device_put(cases.STAMPS, NamedSharding(mesh, PartitionSpec("rows")))
 results[name] = jaxsvm.fit(sharded, cases.Y[:300]).objective
 print(json.dumps({"results": results, "programs": programs}))

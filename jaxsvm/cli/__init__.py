@@ -1,5 +1,7 @@
 """The `jaxsvm` command: its options and messages. `jobs` does the work, and alone loads JAX."""
 
+import atexit
+import gc
 import math
 import os
 import re
@@ -193,6 +195,7 @@ def demo() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command."""
+    atexit.register(gc.freeze)  # Python's last search for cycles takes 0.15 s once JAX is loaded
     command(arguments)
 
 

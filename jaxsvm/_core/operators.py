@@ -66,7 +66,7 @@ class Operator:
         raise NotImplementedError
 
     def squares(self, axis: int, factors: Array | None = None) -> Array:
-        """Return the sums of squares along an axis, with a factor for each feature if given."""
+        """Return the sums of squares along an axis, with a factor for each term if given."""
         raise NotImplementedError
 
 
@@ -95,7 +95,9 @@ class Dense(Operator):
     def squares(self, axis: int, factors: Array | None = None) -> Array:
         # Without the barrier XLA would store the squares, to share them between calls.
         squares = lax.optimization_barrier((self.matrix, axis, factors))[0] ** 2
-        return jnp.sum(squares if factors is None else squares * factors[None], axis)
+        return jnp.sum(
+            squares if factors is None else squares * jnp.expand_dims(factors, 1 - axis), axis
+        )
 
 
 @pytree

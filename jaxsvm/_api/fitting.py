@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 
 from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
 from jaxsvm._api.diagnostics import failure, warn_unproven
-from jaxsvm._api.folds import deal
+from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import Model, model_of
 from jaxsvm._api.scaling import rescale, scaled
 from jaxsvm._core.multiclass import pairs_by_class
 from jaxsvm._core.nu import largest_nu
-from jaxsvm._data.blocks import Matrix, row_blocks
+from jaxsvm._data.blocks import Matrix, blocks_of
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.plan import search_batch
+from jaxsvm._train.plan import run_values, search_batch
 from jaxsvm._train.results import widened
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
@@ -146,7 +146,9 @@ class Fitter:
             runs = range(data.stack * count)
             return Fits(trained, data, [failure(trained, run) for run in runs])
         settings, folds, weights_of = list(settings), list(folds), list(weights)
-        dealt = [deal(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability]
+        dealt = [
+            deal_rows(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability
+        ]
         tables = []  # for each fold, the rows of the weights that its inner folds have
         for weight, numbers in zip(weights, dealt, strict=False):
             inner = [weight * (numbers != k) for k in range(numbers[weight > 0].max() + 1)]
@@ -184,7 +186,7 @@ class Fitter:
         with self._progress.part(models / count / (data.targets or 1)):
             if not data.targets:
                 return trainer.train(runs)
-            values = count * (5 * rows + 3 * width * (runs.settings[0].kernel == "linear"))
+            values = count * run_values(rows, 1, width * (runs.settings[0].kernel == "linear"))
             _, size = search_batch(values, rows, data.targets, self.placement)
             batches = (data.y[:, start : start + size] for start in range(0, data.targets, size))
             return _joined([_on_targets(trainer, runs, y, models) for y in batches])
@@ -294,7 +296,7 @@ def _scores(trained: Trained, data: Data, run: int, rows: np.ndarray) -> np.ndar
         return trained.scores[run][:, rows].T
     model = replace(model_of(trained, run, data), scaling=None)
     pair, _ = pairs_by_class(len(data.classes))
-    blocks = (rows[part] for part in row_blocks(np.broadcast_to(0, (len(rows), len(model.bias)))))
+    blocks = (rows[part] for part in blocks_of(len(rows), len(model.bias)))
     return np.concatenate(
         [np.take_along_axis(model.outputs(data.X[one]), pair[data.y[one]], 1) for one in blocks]
     )

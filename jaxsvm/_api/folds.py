@@ -91,11 +91,11 @@ def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             f"class {lone[0].item()!r} has one row, so a fold cannot train on it: "
             "give each class two rows, or a splitter as cv"
         )
-    fold = deal(count, data, data.weight)
+    fold = deal_rows(count, data, data.weight)
     return ((fold != number, fold == number) for number in range(count))
 
 
-def deal(count: int, data: Data, weight: np.ndarray, groups: Any = None) -> np.ndarray:
+def deal_rows(count: int, data: Data, weight: np.ndarray, groups: Any = None) -> np.ndarray:
     """Return each row's fold number, from at most so many folds of the rows with weight.
 
     Rows are dealt like cards, class by class, after a shuffle that is always the same. Where there

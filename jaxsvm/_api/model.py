@@ -14,7 +14,7 @@ from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
 from jaxsvm._core.polynomial import Polynomial
 from jaxsvm._core.pytrees import pytree, static
-from jaxsvm._data.blocks import Matrix, row_blocks
+from jaxsvm._data.blocks import Matrix, blocks_of
 from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._data.resident import Resident, predicting_placement
 from jaxsvm._data.validation import Data, check_like, check_truth, check_weights
@@ -143,7 +143,7 @@ class Model:
             return probabilities(self._traced_outputs(X).T, *how)
         with isolated():
             X = self._checked(X)
-            blocks = row_blocks(np.broadcast_to(0, (max(X.shape[0], 1), len(self.calibration))))
+            blocks = blocks_of(max(X.shape[0], 1), len(self.calibration))
             outputs = (_finite(self._predictor.outputs(X[rows])[0].T) for rows in blocks)
             return np.concatenate([probabilities(block, *how) for block in outputs])
 

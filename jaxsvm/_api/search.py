@@ -22,7 +22,7 @@ from jaxsvm._data.validation import Data, check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.plan import search_batch
+from jaxsvm._train.plan import run_values, search_batch
 from jaxsvm._train.settings import Settings, check_effective
 
 FIGURES = ("score", "score_std", "train_score", "gap", "converged")
@@ -308,5 +308,5 @@ def batch_shape(fitter: Fitter, settings: Settings, folds: int, each: int = 1) -
     (rows, width), classes = fitter.data.X.shape, len(fitter.data.classes)
     strategy, linear = settings.strategy(classes), settings.kernel == "linear"
     outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
-    values = 7 * rows * (classes if strategy else 1) + 3 * outputs * width * linear
+    values = run_values(rows, classes if strategy else 1, outputs * width * linear)
     return search_batch(each * values, rows, folds, fitter.placement)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import relu
 
-from jaxsvm._core.intercept import centred
+from jaxsvm._core.intercept import centring_shift
 from jaxsvm._core.loss import OneClass
 from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.pytrees import Scalar, cast, pytree
@@ -64,7 +64,7 @@ def prove(problem: Problem, model: Candidate, polish: bool) -> Solution:
         problem, shift = settled(problem, scores)
         bias, scores = bias + polish * shift, scores + polish * shift[:, None]
     elif polish and problem.intercept:
-        shift = centred(problem, scores, model.multipliers)
+        shift = centring_shift(problem, scores, model.multipliers)
         bias, scores = bias + shift, scores + shift[:, None]
 
     # The errors of the violations: as the dual sees them, and as those of the user's own model.

@@ -23,7 +23,7 @@ FLAT = 1e-9
 """The share of the loss, or of its steepest slope, that counts as no change."""
 
 
-def centred(problem: Problem, scores: Array, multipliers: Array) -> Array:
+def centring_shift(problem: Problem, scores: Array, multipliers: Array) -> Array:
     """Return the shift of the intercepts to the centre of their optimal range, shape (outputs,)."""
     before = _total_loss(problem, scores)
 

@@ -15,8 +15,14 @@ from jaxsvm._core.roundoff import UNIT, Magnitudes
 
 KernelFunction = Callable[[Array, Array], Array]
 
-FORMULAS = "linear", "rbf", "poly", "sigmoid"
-"""The kernels whose values follow from the rows' inner products."""
+FORMULAS: dict[str, tuple[str, ...]] = {
+    "linear": (),
+    "rbf": ("gamma",),
+    "poly": ("degree", "gamma", "coef0"),
+    "sigmoid": ("gamma", "coef0"),
+}
+"""The kernels whose values follow from the rows' inner products, and the numbers that each has."""
+NAMED_KERNELS = *FORMULAS, "precomputed"
 FAR = 256
 """A row is far where gamma × its squared distance from the centre exceeds this. Between two far
 rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's error is bounded."""
@@ -103,6 +109,11 @@ class KernelRows(Operator):
 
     def stored(self) -> Gram:
         return Gram(self.kernel.matrix(self.rows, self.rows, self.near))
+
+
+def numbers_of(kind: object) -> tuple[str, ...]:
+    """Return the names of a kernel's numbers. A matrix or a function has none."""
+    return FORMULAS.get(kind, ()) if isinstance(kind, str) else ()
 
 
 def contrast(matrix: Any) -> Any:

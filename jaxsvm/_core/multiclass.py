@@ -44,13 +44,27 @@ def decide(outputs: Any, multiclass: str | None, classes: int) -> Any:
         return outputs[..., 0, :]
     if multiclass == "ovo":
         numbers, second = pairs_by_class(classes)
-        scores = outputs[..., numbers, :]  # (…, classes, rivals, rows)
-        shape = (1,) * (outputs.ndim - 2) + second.shape + (1,)
-        votes = ((scores > 0) == second.reshape(shape)).sum(axis=-2, dtype=outputs.dtype)
-        signs = np.where(second, 1, -1).astype(outputs.dtype).reshape(shape)
-        confidence = (scores * signs).sum(axis=-2)
+        signs = np.where(second, 1, -1).astype(outputs.dtype)
+        signs = signs.reshape((1,) * (outputs.ndim - 2) + second.shape + (1,))
+        confidence = (outputs[..., numbers, :] * signs).sum(axis=-2)
+        votes = _votes(outputs > 0, classes).astype(outputs.dtype)
         outputs = votes + confidence / (3 * (abs(confidence) + 1))
     return outputs.swapaxes(-1, -2)
+
+
+def vote(outputs: np.ndarray, classes: int) -> np.ndarray:
+    """Return the class number that wins each row, given raw scores (…, pairs, rows).
+
+    As in LIBSVM, only signs count, a score of 0 is for the second class, and ties go to the first.
+    """
+    return _votes(outputs >= 0, classes).argmax(axis=-2)
+
+
+def _votes(second_wins: Any, classes: int) -> Any:
+    """Count each class's wins (…, classes, rows), given the pairs' results (…, pairs, rows)."""
+    numbers, second = pairs_by_class(classes)
+    second = second.reshape((1,) * (second_wins.ndim - 2) + second.shape + (1,))
+    return (second_wins[..., numbers, :] == second).sum(axis=-2, dtype=np.int32)
 
 
 def scored_classes(classes: np.ndarray, one_class: bool) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Passes over a large matrix where it lies, a block of rows at a time, so that none copies it."""
 
-import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -25,7 +24,12 @@ CORES = limits.cores()
 def row_blocks(X: Matrix, count: int | None = None) -> list[slice]:
     """Cut the rows, or so many like them, into blocks that suit the side where X lies."""
     entries = RESIDENT_BLOCK_ENTRIES if isinstance(X, Resident) else BLOCK_ENTRIES
-    size, count = max(1, entries // max(1, X.shape[1])), X.shape[0] if count is None else count
+    return blocks_of(X.shape[0] if count is None else count, X.shape[1], entries)
+
+
+def blocks_of(count: int, width: int, entries: int = BLOCK_ENTRIES) -> list[slice]:
+    """Cut so many rows of a width into blocks of at most so many entries, or of one row."""
+    size = max(1, entries // max(1, width))
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
@@ -121,7 +125,7 @@ def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros(0), *in_parallel(measure, row_blocks(X, len(rows)))])
 
 
-def middle(X: Matrix, rows: np.ndarray) -> np.ndarray:
+def sample_mean(X: Matrix, rows: np.ndarray) -> np.ndarray:
     """Return a point amid some rows: the mean of an even sample, in float32 where that is exact."""
     count = np.clip(BLOCK_ENTRIES // X.shape[1], 64, 512)
     mean = evaluate(_mean, X[rows[:: max(1, len(rows) // count)]])
@@ -166,14 +170,3 @@ def interleaved(rows: np.ndarray) -> np.ndarray:
     its rounding would be many times larger.
     """
     return rows[np.argsort(rows * (1 + 5**0.5) / 2 % 1)]
-
-
-def padded_width(width: int, widths: tuple[int, ...]) -> int:
-    """Return the first of some rising widths that is enough, or else the width itself."""
-    return next((one for one in widths if one >= width), width)
-
-
-def rounded_up(size: int, steps: int = 4) -> int:
-    """Round a size up to one of `steps` values in its octave, so that like sizes share code."""
-    unit = max(1, 2 ** int(math.log2(max(size, 1))) // steps)
-    return -(-size // unit) * unit

@@ -24,15 +24,15 @@ from jaxsvm._data.blocks import (
     gather,
     in_parallel,
     map_rows,
-    middle,
-    rounded_up,
     row_blocks,
     row_squares,
+    sample_mean,
     shifted,
     shifted_times,
     times,
 )
 from jaxsvm._data.kernel_checks import Findings
+from jaxsvm._data.padding import rounded_up
 from jaxsvm._data.resident import Resident
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement
@@ -66,7 +66,7 @@ class Dataset:
         if centred and self.sparse:
             self.X, self.offset = centre_full_columns(X)
         elif centred:
-            self.offset = middle(X, rows)
+            self.offset = sample_mean(X, rows)
         self.findings = Findings()
         self._kept: dict[str, tuple[Any, Any]] = {}
         self._lock = threading.RLock()
@@ -95,7 +95,7 @@ class Dataset:
             lambda leaf: leaf[number] if np.ndim(leaf) else leaf, self.kernel
         )
         if self.kernel.kind == "linear" and self.offset.any() and not self.sparse:
-            other.offset = middle(self.X, rows)
+            other.offset = sample_mean(self.X, rows)
             vars(other).pop("squares", None)
         return other
 

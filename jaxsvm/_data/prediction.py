@@ -9,7 +9,8 @@ import numpy as np
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide, pairs_by_class
 from jaxsvm._core.polynomial import Monomials
-from jaxsvm._data.blocks import Matrix, as_floats, interleaved, row_blocks, times
+from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, interleaved, times
+from jaxsvm._data.padding import rounded_up
 from jaxsvm._data.tiles import Basis, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
@@ -108,12 +109,11 @@ class Predictor:
     def _times(self, X: Matrix, weights: np.ndarray) -> np.ndarray:
         if self.monomials is None:
             return times(X, weights)
-        blocks = row_blocks(np.broadcast_to(0, (max(X.shape[0], 1), len(weights))))
+        blocks = blocks_of(max(X.shape[0], 1), len(weights))
         with np.errstate(over="ignore", invalid="ignore"):  # the caller names the row
             return np.concatenate([self.monomials.of(as_floats(X[b])) @ weights for b in blocks])
 
 
 def score_blocks(rows: int, outputs: int) -> list[slice]:
     """Cut rows into blocks whose raw scores can be held at once."""
-    size = 2 ** int(np.log2(max(BLOCK_SCORES / outputs, 1)))  # whole tiles
-    return [slice(start, start + size) for start in range(0, rows, size)]
+    return blocks_of(rows, rounded_up(outputs, 1), BLOCK_SCORES)  # whole tiles

@@ -10,8 +10,10 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxsvm._runtime.devices import Placement, default_devices
+from jaxsvm._data.padding import rounded_up
+from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.forks import started
+from jaxsvm._runtime.hosts import default_devices
 from jaxsvm._runtime.isolation import adopted
 from jaxsvm._runtime.programs import compiled
 
@@ -69,8 +71,8 @@ class Resident:
 
     def padded(self) -> "Resident":
         """Repeat the rows up to one of a few numbers, so that like numbers share a program."""
-        unit = 2 ** max(len(self.rows).bit_length() - 3, 6)
-        return replace(self, rows=np.resize(self.rows, -(-len(self.rows) // unit) * unit))
+        size = rounded_up(len(self.rows), least_unit=64)
+        return replace(self, rows=np.resize(self.rows, size))
 
     def compute(self, function: Callable[..., Any] | None, *arguments: Any, **static: Any) -> Any:
         """Return function(rows, *arguments, **static) on the device, with float64 at hand."""

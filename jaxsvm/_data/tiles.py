@@ -22,10 +22,10 @@ from jaxsvm._data.blocks import (
     as_floats,
     gather,
     in_parallel,
-    middle,
-    padded_width,
     row_squares,
+    sample_mean,
 )
+from jaxsvm._data.padding import padded_width
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import compiled
 
@@ -95,7 +95,7 @@ class Tiles:
         rows, centre = np.arange(X.shape[0]), np.zeros(X.shape[1])
         if kernel.kind != "rbf":
             return cls.about(kernel, X, centre, np.zeros(0), dtype)
-        centre = centre if scipy.sparse.issparse(X) else middle(X, rows)
+        centre = centre if scipy.sparse.issparse(X) else sample_mean(X, rows)
         return cls.about(kernel, X, centre, row_squares(X, rows, centre), dtype)
 
     def gram(self, X: Matrix, rows: np.ndarray, placement: Placement) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm._api.model import Model
-from jaxsvm._core.kernels import Kernel, KernelFunction
+from jaxsvm._core.kernels import Kernel, KernelFunction, numbers_of
 from jaxsvm._core.multiclass import by_pair, pairs, pairs_by_class
 from jaxsvm._io.readers.libsvm import parse_rows
 from jaxsvm._runtime.files import FilePath, write_whole
@@ -29,13 +29,13 @@ _LOSSES = {
     "nu_svr": "epsilon_insensitive",
 }
 _KERNELS = {
-    "linear": ("linear", ()),
-    "polynomial": ("poly", ("degree", "gamma", "coef0")),
-    "rbf": ("rbf", ("gamma",)),
-    "sigmoid": ("sigmoid", ("gamma", "coef0")),
-    "precomputed": ("precomputed", ()),
+    "linear": "linear",
+    "polynomial": "poly",
+    "rbf": "rbf",
+    "sigmoid": "sigmoid",
+    "precomputed": "precomputed",
 }
-"""Each of LIBSVM's kernels: its kind here, and its numbers."""
+"""Each of LIBSVM's kernels, and its kind here."""
 _AGREEMENT = 1e-3
 """The share of a typical score by which a written model may differ."""
 _WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
@@ -96,7 +96,7 @@ def check_writable(
             raise ValueError(f"LIBSVM's format cannot hold {message}")
 
 
-def write_libsvm(model: Model, path: FilePath) -> None:
+def write_libsvm_model(model: Model, path: FilePath) -> None:
     """Write a model, or raise a `ValueError` that says what the format cannot hold."""
     kernel, scaled = model.kernel or Kernel("linear"), model.scaling is not None
     check_writable(model.classes, model.multiclass, model.n_targets, scaled, kernel.kind)
@@ -105,10 +105,10 @@ def write_libsvm(model: Model, path: FilePath) -> None:
             "LIBSVM's format cannot hold this model, as the sum over its support vectors cancels: "
             "scale the features before training"
         )
-    name, numbers = next((k, v) for k, (kind, v) in _KERNELS.items() if kind == kernel.kind)
+    name = next(name for name, kind in _KERNELS.items() if kind == kernel.kind)
     vectors, coefficients, own = _expansion(model)
     header: dict[str, Any] = {"svm_type": _svm_type(model), "kernel_type": name}
-    header |= {number: getattr(kernel, number) for number in numbers}
+    header |= {number: getattr(kernel, number) for number in numbers_of(kernel.kind)}
     header |= {"nr_class": len(model.labels) or 2, "total_sv": len(own), "rho": -model.bias}
     if count := len(model.labels):
         # Of two classes the positive comes first, so that LIBSVM's scores equal the model's.
@@ -130,7 +130,7 @@ def write_libsvm(model: Model, path: FilePath) -> None:
     write_whole(path, "\n".join(lines).encode())
 
 
-def read_libsvm(path: FilePath, least_width: int) -> Model:
+def read_libsvm_model(path: FilePath, least_width: int) -> Model:
     """Read a model. A `KeyError` names a line that the header lacks."""
     text = Path(path).read_text("utf-8-sig", "replace")
     if text.rpartition("\n")[2].strip():
@@ -138,8 +138,8 @@ def read_libsvm(path: FilePath, least_width: int) -> Model:
     lines = enumerate(text.split("\n"), 1)
     header = _header(lines)
     svm_type = _choice(header, "svm_type", _LOSSES)
-    kind, numbers = _KERNELS[_choice(header, "kernel_type", _KERNELS)]
-    kernel = Kernel(kind, **{name: _values(header, name, 1).item() for name in numbers})
+    kind = _KERNELS[_choice(header, "kernel_type", _KERNELS)]
+    kernel = Kernel(kind, **{name: _values(header, name, 1).item() for name in numbers_of(kind)})
     classifies, count = svm_type.endswith("svc"), _values(header, "nr_class", 1).item()
     if count < 2 or (count > 2 and not classifies):
         raise ValueError(f"nr_class is {count}, where {svm_type} needs 2{' or more' * classifies}")

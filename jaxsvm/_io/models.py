@@ -11,7 +11,7 @@ from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._core.polynomial import Monomials, Polynomial
-from jaxsvm._io.libsvm_models import is_libsvm, read_libsvm, write_libsvm
+from jaxsvm._io.libsvm_models import is_libsvm, read_libsvm_model, write_libsvm_model
 from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
 from jaxsvm._train.settings import Settings
 
@@ -61,7 +61,7 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
             f"not a {type(model).__name__}. Pickle a Pipeline: a model lacks its earlier steps"
         )
     if format == "libsvm":
-        return write_libsvm(model, path)
+        return write_libsvm_model(model, path)
     if format != "safetensors":
         raise ValueError(f"format must be 'safetensors' or 'libsvm', not {format!r}")
     arrays = {name: getattr(model, name) for name in (*_ARRAYS, *_NUMBERS)}
@@ -110,7 +110,7 @@ def load(
     foreign = is_libsvm(path)
     arrays, facts = ({}, {}) if foreign else read_arrays(path, FORMAT, VERSION)
     try:
-        model = read_libsvm(path, n_features or 0) if foreign else _assemble(arrays, facts)
+        model = read_libsvm_model(path, n_features or 0) if foreign else _assemble(arrays, facts)
         _check(model)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsvm._core.pytrees import over_first_axis
 from jaxsvm._runtime import limits
 from jaxsvm._runtime.forks import check_not_forked
-from jaxsvm._runtime.hosts import exchange
+from jaxsvm._runtime.hosts import default_devices, exchange
 from jaxsvm._runtime.isolation import adopted
 from jaxsvm._runtime.programs import compiled
 
@@ -219,12 +219,6 @@ def _mapped(function: Callable[..., Any], mesh: Mesh | None, shared: Any, cells:
     specs = PartitionSpec(), PartitionSpec(AXIS)
     split = jax.shard_map(mapped, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
     return split(shared, cells)
-
-
-def default_devices() -> list[Any]:
-    """Return the caller's `jax.default_device`, or else all of this process's."""
-    default = jax.default_device.value
-    return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
 
 
 def host_device() -> Any:

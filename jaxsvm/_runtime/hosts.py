@@ -13,6 +13,12 @@ import scipy.sparse
 from jax.experimental import multihost_utils
 
 
+def default_devices() -> list[Any]:
+    """Return the caller's `jax.default_device`, or else all of this process's."""
+    default = jax.default_device.value
+    return [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)
+
+
 def exchange(array: Any) -> list[np.ndarray]:
     """Return every process's array. They travel as bytes, so any shape and type arrives whole."""
     buffer = io.BytesIO()

@@ -14,6 +14,7 @@ import jax
 
 from jaxsvm._runtime import store
 from jaxsvm._runtime.fingerprints import fingerprint
+from jaxsvm._runtime.hosts import default_devices
 from jaxsvm._runtime.isolation import tracing
 from jaxsvm._runtime.loops import check_marks
 
@@ -56,12 +57,6 @@ def compiled(function: Callable[..., Any], work: str = "arrays") -> Callable[...
     return call
 
 
-def _default_device() -> Any:
-    """Return the device on which JAX puts what is not placed."""
-    default = jax.default_device.value
-    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
-
-
 class Program:
     """A function of the leaves of arguments of some shapes. JAX frees its code along with it."""
 
@@ -96,7 +91,7 @@ class Program:
     def _executable(self, leaves: Sequence[Any]) -> Callable[..., Any]:
         """Load the code for arguments like these, or compile it."""
         placed = {one for s in map(_sharding, leaves) if s for one in s.addressable_devices}
-        device = min(placed, key=lambda one: one.id, default=None) or _default_device()
+        device = min(placed, key=lambda one: one.id, default=None) or default_devices()[0]
         options = PLATFORM_OPTIONS.get(device.platform, {})
         options = options | (CPU_OPTIONS[self._work] if device.platform == "cpu" else {})
         alone = len(placed) <= 1 and jax.process_count() == 1

@@ -10,12 +10,14 @@ import jax
 import numpy as np
 import scipy.sparse
 
+from jaxsvm._core.loss import Loss
 from jaxsvm._core.operators import Gram, Operator
 from jaxsvm._core.problem import Frozen
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Compressed
-from jaxsvm._data.blocks import interleaved, rounded_up
+from jaxsvm._data.blocks import interleaved
 from jaxsvm._data.dataset import Dataset, to_bcsr
+from jaxsvm._data.padding import rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread, fetch
 from jaxsvm._runtime.programs import compiled
@@ -48,6 +50,10 @@ class Labels:
         if real.all() and np.array_equal(rows, np.arange(self.targets.shape[1])):
             return self
         return Labels(self.targets[:, rows], self.weights[:, rows] * real, self.level)
+
+    def score_size(self, loss: Loss) -> float:
+        """Return the size of the scores that a loss asks for: its margin, or a typical target."""
+        return float(loss.margin or np.abs(self.targets).mean() or 1)
 
 
 @dataclass(frozen=True)

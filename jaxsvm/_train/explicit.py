@@ -69,7 +69,7 @@ class Explicit:
         trained.monomials = features.monomials
         trained.weights = np.zeros((*trained.bias.shape, features.monomials.count))
 
-        scale = index(cells.loss, 0).margin or np.abs(self.labels.targets).mean() or 1
+        scale = self.labels.score_size(index(cells.loss, 0))
         price = np.median(cells.loss.C) * self.labels.weights.mean() / scale
         cap, wanted = (STIFFNESS / (price if price < np.inf else 1)) ** 0.5, cells.max_iter > 0
         while wanted.any():

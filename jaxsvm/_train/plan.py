@@ -1,7 +1,7 @@
 """The plan: how a job is represented, which solvers run in what order and precision, and how wide.
 
-It is a pure function of the job's shape and settings and of the devices. Every threshold that
-chooses between paths is here, and so is the one model of memory. None affects what is proven.
+It is a pure function of the job's shape and settings and of the devices. The thresholds that
+choose between paths are here, with the memory that each needs. None affects what is proven.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.roundoff import UNIT
-from jaxsvm._data.blocks import rounded_up
+from jaxsvm._data.padding import rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._solvers.base import Cost, Shape, Solver
 from jaxsvm._solvers.coordinate.solver import CoordinateDescent
@@ -47,6 +47,8 @@ MONOMIALS, ROWS_FOR_A_MONOMIAL, MONOMIAL_BYTES = 2048, 10, 48
 for each, and needs so many bytes for each entry."""
 HARD_C = 1e4
 """For that choice, a harder margin counts as having this C."""
+ROUNDING_SHARE = 0.1
+"""The features are also chosen where the kernel's rounding may exceed this share of `tol`."""
 SPLIT_BYTES = 2**20
 """Below this size, splitting the rows of one model over devices only slows it down."""
 
@@ -117,8 +119,12 @@ IDLE_SHARE = 1 / 8
 """An accelerator's round lasts this share of a typical cell's steps so far, as those that finish
 early idle to its end. So about this share of the cells comes and goes at once. As much
 idling again repays the compile of a narrower pool."""
+THREAD_BYTES = 1e9
+"""The budget that each thread needs beside its data. With less than twice this, only one works."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
 """The results of a search that are held at once on a CPU. So many folds always train together."""
+SCORE_COPIES, WEIGHT_COPIES = 7, 3
+"""While a model is gathered and scored, so many arrays are as large as its scores, or weights."""
 
 
 class Representation(StrEnum):
@@ -466,32 +472,37 @@ def explicit(job: Job, monomials: int, largest: float, placement: Placement) -> 
     # The share of the objective that the rounding of the sums over the kernel's values may reach.
     rounding = min(float(job.loss.C), HARD_C) * largest * job.rows**2 * UNIT
     few = monomials * job.loss.shape[0] <= MONOMIALS
-    return few and fits and job.solver is None and (quicker or rounding > job.tol / 10)
+    return few and fits and job.solver is None and (quicker or rounding > ROUNDING_SHARE * job.tol)
 
 
 def subset_threads(job: Job, placement: Placement) -> int:
     """Return how many large subsets are solved side by side, with ample memory for each."""
     gram = min(job.rows, WHOLE_GRAM_ROWS_IN_A_GRID) ** 2 * (not job.linear)
-    each = 1e9 + 16 * job.shape(job.rows, job.features).entries + GRAM_BYTES * gram
+    each = THREAD_BYTES + 16 * job.shape(job.rows, job.features).entries + GRAM_BYTES * gram
     return min(job.subsets, placement.threads(each))
 
 
 def fold_threads(batches: int, rows: int, placement: Placement) -> int:
     """Return how many batches, each on its own X, train side by side with ample memory for each."""
     gram = min(rows, WHOLE_GRAM_ROWS_IN_A_GRID) ** 2
-    return min(batches, placement.threads(1e9 + GRAM_BYTES * gram))
+    return min(batches, placement.threads(THREAD_BYTES + GRAM_BYTES * gram))
 
 
-def search_batch(run_values: int, rows: int, folds: int, placement: Placement) -> tuple[int, int]:
+def run_values(rows: int, scores: int, weights: int) -> int:
+    """Return the numbers held for a model with so many weights, and so many scores for each row."""
+    return SCORE_COPIES * rows * scores + WEIGHT_COPIES * weights
+
+
+def search_batch(values: int, rows: int, folds: int, placement: Placement) -> tuple[int, int]:
     """Return how many points, and how many folds of each, train at once.
 
-    `run_values` is how many numbers make up the result of one point on one fold.
+    `values` is how many numbers make up the result of one point on one fold.
     """
     room = min(placement.memory / 4, SEARCH_BYTES * (1 if placement.on_cpu else 10))
     weights = 4 * 8 * rows  # a fold's weights exist in four copies
-    most = max(int(min(room / (4 * run_values + weights), SEARCH_RUNS)), FEWEST_FOLDS)
+    most = max(int(min(room / (4 * values + weights), SEARCH_RUNS)), FEWEST_FOLDS)
     together = math.ceil(folds / math.ceil(folds / most))
-    return max(int(min(room / (4 * run_values), SEARCH_RUNS) / together), 1), together
+    return max(int(min(room / (4 * values), SEARCH_RUNS) / together), 1), together
 
 
 def _on_gram(job: Job) -> bool:

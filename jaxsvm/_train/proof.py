@@ -20,7 +20,7 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import one_at_a_time, side_by_side
 from jaxsvm._solvers.cells import Cell, Shared, prove_cell
 from jaxsvm._train.batch import Batch
-from jaxsvm._train.plan import Representation, Stage
+from jaxsvm._train.plan import THREAD_BYTES, Representation, Stage
 
 WIDENED_ON_CPU, WIDENED_ON_ACCELERATOR = 2**17, 2**25
 """How many float32 entries are widened at a time."""
@@ -56,7 +56,7 @@ def prove_cells(
                 assign(whole[0], slice(start, start + width), index(part, slice(length - start)))
 
             starts, lock = range(0, length, width), threading.Lock()
-            side_by_side(some, starts, min(len(starts), placement.threads(1e9)), progress)
+            side_by_side(some, starts, min(len(starts), placement.threads(THREAD_BYTES)), progress)
             return whole[0]
 
         model = replace(found, coefficients=None, scores=None)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsvm._core.kernels import FORMULAS, Kernel, KernelFunction
+from jaxsvm._core.kernels import NAMED_KERNELS, Kernel, KernelFunction, numbers_of
 from jaxsvm._core.loss import Binary, CrammerSinger, Loss, OneClass, Pair, Regression, WestonWatkins
 from jaxsvm._core.nu import NuBinary, NuPair, NuRegression
 from jaxsvm._core.problem import Penalty
@@ -58,7 +58,7 @@ _CHOICES: dict[str, Collection[object]] = {
     "loss": LOSSES,
     "penalty": ("l2", "l1", "elastic_net"),
     "multiclass": (None, "weston_watkins", "crammer_singer", "ovr", "ovo"),
-    "kernel": (*FORMULAS, "precomputed"),
+    "kernel": NAMED_KERNELS,
     "fit_intercept": (True, False),
 }
 _POSITIVE = "positive and finite", lambda value: 0 < value < math.inf
@@ -177,9 +177,7 @@ class Settings:
             "reg": self.task != "one_class" and not self.nu_svc,
             "l1_ratio": self.penalty == "elastic_net",
             "multiclass": classes > 2,
-            "gamma": self.kernel in ("rbf", "poly", "sigmoid"),
-            "degree": self.kernel == "poly",
-            "coef0": self.kernel in ("poly", "sigmoid"),
+            **{name: name in numbers_of(self.kernel) for name in ("gamma", "degree", "coef0")},
             "delta": self.strategy(classes) in _JOINT,
             "epsilon": self.task == "regression" and self.nu is None,
             "class_weight": self.task == "classification",
@@ -262,7 +260,7 @@ class Settings:
 
     def make_kernel(self, width: int, variance: Callable[[], Scalar]) -> Kernel:
         """Return the kernel. The variance of the data's entries is asked for only if needed."""
-        if self.kernel not in ("rbf", "poly", "sigmoid"):
+        if not numbers_of(self.kernel):
             return Kernel(self.kernel)
         gamma = self.gamma
         if isinstance(gamma, str):

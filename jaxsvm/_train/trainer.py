@@ -13,10 +13,11 @@ from jaxsvm._core.kernels import Kernel, contrast
 from jaxsvm._core.multiclass import pairs
 from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
-from jaxsvm._data.blocks import Matrix, rounded_up
+from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.features import Features
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
+from jaxsvm._data.padding import rounded_up
 from jaxsvm._data.resident import beside
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
@@ -321,8 +322,7 @@ def _job(
     loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
     stiffness, exponents = math.inf, (0.0, 0.0)
     if kernel.kind == "linear" and not settings.optax:
-        scale = loss.margin or np.abs(labels.targets).mean() or 1
-        stiffness = dataset.mean_square * labels.weights.mean() / scale
+        stiffness = dataset.mean_square * labels.weights.mean() / labels.score_size(loss)
     elif kernel.kind == "rbf":
         own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
         exponents = own.mean(), own.max()

@@ -18,7 +18,8 @@ from jaxsvm._api.fitting import Fits, Fitter
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._api.trials import Trial, train_folds
-from jaxsvm._core.multiclass import choose, decide, scored_classes
+from jaxsvm._core.kernels import numbers_of
+from jaxsvm._core.multiclass import choose, decide, scored_classes, vote
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._data.prediction import score_blocks
@@ -29,7 +30,6 @@ from jaxsvm._runtime.threads import side_by_side
 from jaxsvm._train.plan import fold_threads
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
-from jaxsvm.estimators.kernel import vote
 from jaxsvm.estimators.twins import last_step, with_last_step
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -150,7 +150,7 @@ class Sweep:
         for index, (point, estimator) in enumerate(zip(self.points, self.estimators, strict=True)):
             svm, steps = last_step(estimator), getattr(estimator, "steps", [("", None)])
             kernel, earlier = getattr(svm, "kernel", "linear"), len(steps) > 1
-            scaled = kernel in ("rbf", "poly", "sigmoid") and str(svm.gamma) == "scale"
+            scaled = "gamma" in numbers_of(kernel) and str(svm.gamma) == "scale"
             own = tuple(
                 (name, repr(value) if np.isscalar(value) else id(value))
                 for name, value in point.items()

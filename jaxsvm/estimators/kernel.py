@@ -14,19 +14,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsvm._api.model import Model
-from jaxsvm._core.multiclass import choose, decide
+from jaxsvm._core.kernels import NAMED_KERNELS, numbers_of
+from jaxsvm._core.multiclass import choose, vote
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
-
-_KERNELS = {
-    "linear": (),
-    "rbf": ("gamma",),
-    "poly": ("gamma", "degree", "coef0"),
-    "sigmoid": ("gamma", "coef0"),
-    "precomputed": (),
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -86,11 +79,11 @@ class _KernelEstimator(Estimator, KernelParameters):
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         kernel = "precomputed" if callable(self.kernel) else self.kernel
-        if kernel not in _KERNELS:
+        if kernel not in NAMED_KERNELS:
             raise ValueError(
-                f"kernel must be a function or one of {list(_KERNELS)}, not {kernel!r}"
+                f"kernel must be a function or one of {list(NAMED_KERNELS)}, not {kernel!r}"
             )
-        numbers = {name: getattr(self, name) for name in _KERNELS[kernel]}
+        numbers = {name: getattr(self, name) for name in numbers_of(kernel)}
         if self.max_iter != -1:
             numbers["max_iter"] = self.max_iter
         return {"kernel": kernel, "tol": self.tol, **numbers}
@@ -120,17 +113,6 @@ class _KernelEstimator(Estimator, KernelParameters):
         self._container: Callable[..., Matrix] = type(X) if sparse else np.asarray
         self.dual_coef_ = self._container(np.array(model.coefficients.T, ndmin=2))
         self.__dict__.pop("support_vectors_", None)
-
-
-def vote(outputs: np.ndarray, classes: int) -> np.ndarray:
-    """Return the class number that wins each row, given raw scores (…, pairs, rows).
-
-    As in LIBSVM, only signs count, a score of 0 is for the second class, and ties go to the first.
-    """
-    second = outputs >= 0
-    if classes == 2:
-        return second[..., 0, :] * 1
-    return decide(2.0 * second - 1, "ovo", classes).argmax(axis=-1)
 
 
 def _wants_probabilities(estimator: "_Classifier") -> bool:

@@ -11,14 +11,14 @@ from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
-from jaxsvm._api.folds import deal
+from jaxsvm._api.folds import deal_rows
 from jaxsvm._data.validation import check_data
 
 RBF = {"kernel": "rbf", "gamma": 0.2, "tol": 1e-9}
 
 
 def inner_folds(X, y):
-    return PredefinedSplit(deal(5, check_data(X, y, None, "classification"), np.ones(len(y))))
+    return PredefinedSplit(deal_rows(5, check_data(X, y, None, "classification"), np.ones(len(y))))
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
@@ -102,7 +102,7 @@ def test_a_fold_is_calibrated_without_its_held_out_rows(name, request):
 
 def test_calibration_keeps_groups_whole(two):
     data, groups = check_data(*two, None, "classification"), np.arange(60) % 12
-    folds = deal(5, data, 1.0 * (groups > 0), groups)
+    folds = deal_rows(5, data, 1.0 * (groups > 0), groups)
     assert all(len(set(folds[groups == group])) == 1 for group in range(12))
     assert set(folds[groups > 0]) == set(range(5))
 

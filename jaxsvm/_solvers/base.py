@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.operators import Operator
 from jaxsvm._core.problem import Problem, Solution
+from jaxsvm._core.pytrees import Scalar
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Shape:
         rows: The number of rows.
         width: The number of explicit features, or None for a Gram matrix.
         entries: How many numbers one product reads.
+        ridge: Whether the penalty has an L2 term.
     """
 
     loss: Loss
@@ -30,6 +32,7 @@ class Shape:
     rows: int
     width: int | None
     entries: float
+    ridge: bool = True
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,10 @@ class Solver:
         """Return the next state, and a value for the history. All cells share the clock."""
         raise NotImplementedError
 
+    def effort(self, problem: Problem, state: Any) -> Scalar:
+        """Say how many steps of the usual cost the next one may be worth."""
+        return 1
+
     def done(self, problem: Problem, state: Any, clock: Array) -> Array:
         """Say whether more steps would be of no use."""
         raise NotImplementedError
@@ -119,19 +126,20 @@ def advance(
     steps: Array,
     kept: int,
 ) -> tuple[Any, Array, Array]:
-    """Step until the solver is done, at most `steps` times.
+    """Step until the solver is done, or has spent the effort of so many usual steps.
 
     Returns:
         The state; the history of the first `kept` steps, and then NaN; and the number of steps.
     """
 
-    def step(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-        state, history, count = carry
+    def step(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+        state, history, count, left = carry
+        left -= jnp.int32(solver.effort(problem, state))
         state, value = solver.step(problem, geometry, state, clock + count)
-        return state, jnp.where(places == count, value * problem.unit, history), count + 1
+        return state, jnp.where(places == count, value * problem.unit, history), count + 1, left
 
-    def going(carry: tuple[Any, Array, Array]) -> Array:
-        return (carry[2] < steps) & ~solver.done(problem, carry[0], clock + carry[2])
+    def going(carry: tuple[Any, Array, Array, Array]) -> Array:
+        return (carry[3] > 0) & ~solver.done(problem, carry[0], clock + carry[2])
 
     places, history = jnp.arange(kept, dtype=jnp.int32), jnp.full(kept, jnp.nan, problem.y.dtype)
-    return lax.while_loop(going, step, (state, history, jnp.int32(0)))
+    return lax.while_loop(going, step, (state, history, jnp.int32(0), steps))[:3]

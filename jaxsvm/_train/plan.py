@@ -154,6 +154,7 @@ class Job:
         exponents: For an RBF kernel, the mean and the largest gamma‖x‖².
         spread: Whether the rows belong to several processes.
         working_set: Whether the rows are a working set of a larger job.
+        ridge: Whether the penalty of any cell has an L2 term.
     """
 
     loss: Loss
@@ -171,6 +172,7 @@ class Job:
     exponents: tuple[float, float] = (0, 0)
     spread: bool = False
     working_set: bool = False
+    ridge: bool = True
 
     @property
     def fixed(self) -> bool:
@@ -195,7 +197,7 @@ class Job:
 
     def shape(self, rows: int, width: int | None) -> Shape:
         entries = rows * (rows if width is None else 4 * self.stored + 16 if self.stored else width)
-        return Shape(self.loss, self.lasso, self.intercept, rows, width, entries)
+        return Shape(self.loss, self.lasso, self.intercept, rows, width, entries, self.ridge)
 
     def allows(self, solver: Solver, shape: Shape) -> bool:
         """Say whether a solver can solve the job, and the user named no other."""
@@ -586,7 +588,7 @@ def _stages(plan: Plan, double: bool) -> Iterator[Stage]:
         )
         yield Stage(smo, True)
     elif shape.width is not None:
-        deflated = job.stored is None and shape.width >= DEFLATED_WIDTH
+        deflated = job.stored is None and shape.width >= DEFLATED_WIDTH and not job.lasso
         descent = CoordinateDescent(PATIENT if named else BRIEF, deflated)
         if named:
             yield from (Stage(descent, one) for one in ([True] if double else [False, True]))
@@ -602,6 +604,8 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
         return 0
     if job.wide:  # there the rival's cost grows faster with C
         return math.inf
+    if job.lasso:  # it adapts to C and to the rows' lengths, and only Newton's method beats it
+        return 0 if job.unscaled or rival.solver.newton_rows else math.inf  # type: ignore[attr-defined]
     # No multiplier of a squared loss rests on an upper bound, so shrinking drops few.
     if rival.double or (job.loss.squared and dense):
         return 0

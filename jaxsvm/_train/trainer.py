@@ -23,7 +23,7 @@ from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._runtime.threads import side_by_side
+from jaxsvm._runtime.threads import interruptible, side_by_side
 from jaxsvm._solvers.cells import one_class_tol, split_classes
 from jaxsvm._train import plan as plans
 from jaxsvm._train import pool, working_set
@@ -83,6 +83,9 @@ class Trainer:
 
     def train(self, runs: Runs) -> Trained:
         """Train some runs."""
+        return interruptible(lambda: self._train(runs), self._progress)
+
+    def _train(self, runs: Runs) -> Trained:
         data, first = self.data, runs.settings[0]
         dataset, strategy = self._dataset(first), first.strategy(len(data.classes))
         labels, levels, cells = self._cells(runs, dataset)
@@ -344,6 +347,7 @@ def _job(
         stiffness=stiffness,
         exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
         spread=isinstance(X, Spread),
+        ridge=bool(np.any(cells.penalty.ridge)),
     )
 
 

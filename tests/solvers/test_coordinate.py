@@ -33,6 +33,10 @@ def assert_alone(solver, X, y, weights=None, **keywords):
         ("two", {}),
         ("two", {"C": 1e-5}),
         ("two", {"fit_intercept": False}),
+        ("two", {"penalty": "elastic_net"}),
+        ("two", {"penalty": "elastic_net", "C": 1e-3}),
+        ("two", {"penalty": "elastic_net", "l1_ratio": 0}),
+        ("three", {"penalty": "l1", "loss": "squared_hinge"}),
         ("three", {}),
         ("three", {"C": 1e-4, "delta": 2.5}),
         ("line", {"loss": "epsilon_insensitive", "C": 0.3}),
@@ -54,7 +58,13 @@ def test_it_proves_the_optimum(request, row_weights, data, keywords):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{}, {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2}], ids=str
+    "keywords",
+    [
+        {},
+        {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2},
+        {"penalty": "l1", "loss": "squared_hinge", "C": 0.2},
+    ],
+    ids=str,
 )
 def test_sparse_rows_of_any_length(keywords):
     rng = np.random.default_rng(0)

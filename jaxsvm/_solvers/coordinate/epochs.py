@@ -15,6 +15,7 @@ from jaxsvm._core.projections import project_box
 from jaxsvm._core.pytrees import Scalar
 from jaxsvm._runtime.loops import at, one_kernel, pick, put
 from jaxsvm._solvers.coordinate.deflation import Deflation
+from jaxsvm._solvers.coordinate.proximal import MOST_MOMENTUM, Proximal
 from jaxsvm._solvers.coordinate.rows import Block, Terms, block
 
 STRIDES = 104_729, 104_723, 104_717
@@ -25,6 +26,8 @@ NEIGHBOURS, LONG_LIST = 16, 4096
 """A long list is scattered in groups, as neighbouring rows come sooner from memory."""
 REVIEWS = 4
 """How often a step that has met its threshold undoes the shrinking."""
+TOLL, WEIGHTS_FOR_A_VISIT = 32, 128
+"""An epoch counts as so many more visits, and with an L1 penalty as one for so many weights."""
 SETTLED = 0.03
 """The share of the threshold below which a moving variable is shrunk away. The few that still have
 far to go, such as like rows with unlike labels, then get all the visits."""
@@ -38,6 +41,7 @@ class Rules(NamedTuple):
         softness: The q of the dual's term −qα²/2.
         gain: How far the intercept moves for a unit of imbalance.
         near: The slope within which a variable is visited although it rests.
+        curvature: That of the dual in a typical row's variable.
         threshold: The KKT violation to get below.
     """
 
@@ -45,19 +49,25 @@ class Rules(NamedTuple):
     softness: Scalar
     gain: Array
     near: Scalar
+    curvature: Array
     threshold: Array
+
+    def reach(self, curvature: Array) -> Array:
+        """Return `near` for a variable. The score of a long row moves further."""
+        return self.near * jnp.sqrt(jnp.maximum(curvature / self.curvature, 1))
 
 
 class Dual(NamedTuple):
     """The constants of the loops.
 
     Attributes:
+        restraint: What holds the weights back until an epoch ends, if anything.
         table: For each variable, its violation at zero scores, that violation's slope in its
             score, its row's weight, and the dual's curvature. Shape (variables, 4).
     """
 
     operator: Operator
-    deflation: Deflation | None
+    restraint: Deflation | Proximal | None
     y: Array
     table: Array
     rules: Rules
@@ -99,13 +109,15 @@ class Epoch(NamedTuple):
 @jax.custom_batching.sequential_vmap
 def run_epochs(
     dual: Dual, multipliers: Array, model: Model, active: Array, visits: Array
-) -> tuple[Array, Model, Array]:
+) -> tuple[Array, Model, Array, Array]:
     """Run epochs over the active variables, until the threshold is met or the visits are spent.
 
     Returns:
-        The multipliers, their model, and the KKT violation of the last epoch.
+        The multipliers, their model, and the KKT violation and the swing of the last epoch.
     """
     room, threshold = len(active) + BLOCK, dual.rules.threshold
+    proximal = isinstance(dual.restraint, Proximal)
+    toll = TOLL + (model.weights[0].size // WEIGHTS_FOR_A_VISIT if proximal else 0)
 
     def enlist(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         lists, count = carry
@@ -122,20 +134,22 @@ def run_epochs(
     def again(carry: tuple[Epoch, Array, Array, Array]) -> tuple[Epoch, Array, Array, Array]:
         last, streak, reviews, left = carry
         review, momentum = flat(last), streak / (streak + 10)
+        if proximal:
+            momentum = jnp.minimum(momentum, MOST_MOMENTUM * (dual.rules.softness > 0))
         source, size = jnp.where(review, 0, last.start), jnp.where(review, count, last.size)
         target = jnp.where(source == room, jnp.int32(2 * room), room)
         epoch = last._replace(start=target, size=0 * size, violation=zero, rise=zero)
         epoch = _catch_up(dual, _epoch(dual, epoch, source, size, momentum), 1 - momentum)
         streak = jnp.where(epoch.rise > 0, streak + 1, streak / 2)
         met = review & (jnp.maximum(epoch.violation, epoch.swing) <= threshold)
-        return epoch, streak, jnp.where(met, 0, reviews - review), left - size
+        return epoch, streak, jnp.where(met, 0, reviews - review), left - size - toll
 
     empty, zero = jnp.zeros(3 * room, jnp.int32), jnp.zeros_like(threshold)
     lists, count = lax.fori_loop(0, len(active) * (visits > 0), enlist, (empty, jnp.int32(0)))
     variables = jnp.stack([multipliers, jnp.zeros_like(multipliers)], -1)
     first = Epoch(variables, model, lists, 0 * count, count, zero + jnp.inf, zero, zero)
     last = lax.while_loop(going, again, (first, zero, jnp.int32(REVIEWS), visits))[0]
-    return last.variables[:, 0], last.model, jnp.maximum(last.violation, last.swing)
+    return last.variables[:, 0], last.model, last.violation, last.swing
 
 
 def _catch_up(dual: Dual, epoch: Epoch, pace: Array) -> Epoch:
@@ -143,8 +157,8 @@ def _catch_up(dual: Dual, epoch: Epoch, pace: Array) -> Epoch:
     weights, bias, imbalance = epoch.model
     shift = dual.rules.gain * imbalance  # taken whole, it would swing with the momentum
     swing = jnp.abs(shift).max()
-    if dual.deflation:
-        weights, lag = dual.deflation.catch_up(weights, pace)
+    if dual.restraint:
+        weights, lag = dual.restraint.catch_up(weights, pace)
         swing = jnp.maximum(swing, lag)
     return epoch._replace(model=Model(weights, bias + pace * shift, imbalance), swing=swing)
 
@@ -209,7 +223,7 @@ def _gather(dual: Dual, epoch: Epoch, numbers: Array, count: Array) -> Gathered:
     row = numbers if len(dual.table) == len(dual.y) else lax.rem(numbers, length)
     rows = block(dual.operator, row)
     return Gathered(
-        dual.deflation.block(rows, row) if dual.deflation else rows,
+        dual.restraint.block(rows, row) if dual.restraint else rows,
         None if len(epoch.model.bias) == 1 else (lax.div(numbers, length), pick(dual.y, row)),
         numbers,
         pick(dual.table, numbers),
@@ -240,7 +254,7 @@ def _visit(
         return (
             put(variables, jnp.stack([new, move]), place),
             put(kept, at(gathered.numbers, place), size),
-            size + jnp.where(move != 0, unsettled, steepness < rules.near),
+            size + jnp.where(move != 0, unsettled, steepness < rules.reach(curvature)),
             _follow(model, gathered.rows, terms, place, -side * weight * move, rules.gain),
             jnp.where((move != 0) & (steepness > violation), steepness, violation),
             rise + weight * move * (slope - curvature * move / 2),

@@ -1,5 +1,6 @@
 """Rows in the form that a loop reads one at a time."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,15 +16,19 @@ from jaxsvm._runtime.loops import at, folded, one_kernel, pick, put
 
 RUN = 8
 """Sparse rows are padded with zeros to a multiple of so many entries."""
+SPARSE_COST = 8
+"""A stored entry of a sparse row takes as long to read as so many dense ones."""
 
 Terms = list[tuple[Array | int, int]]
 """Outputs, each with the sign that its score counts with."""
+Read = Callable[..., Array]
+"""Takes stored weights, an output and perhaps a column, and returns the weights there."""
 
 
 class Block(Protocol):
     """Some rows, known by their place among them."""
 
-    def products(self, weights: Any, terms: Terms, place: Array) -> Array:
+    def products(self, weights: Any, terms: Terms, place: Array, read: Read = at) -> Array:
         """Return a few numbers whose sum is a row's score, combined over the terms."""
 
     def add(self, weights: Any, output: Array | int, place: Array, coefficient: Array) -> Any:
@@ -39,6 +44,13 @@ def block(operator: Operator, rows: Array) -> Block:
     return SparseBlock(matrix.data, matrix.indices, first, last)
 
 
+def row_entries(operator: Operator) -> float:
+    """Return how many dense entries take as long to read as one of these rows."""
+    matrix: Any = operator.matrix  # type: ignore[attr-defined]
+    rows, width = matrix.shape
+    return SPARSE_COST * matrix.nse / rows if isinstance(matrix, BCSR) else width
+
+
 @pytree
 class DenseBlock:
     """The numbers of some dense rows. A copy of the rows would cost more than their visits."""
@@ -46,8 +58,8 @@ class DenseBlock:
     matrix: Array
     rows: Array
 
-    def products(self, weights: Array, terms: Terms, place: Array) -> Array:
-        combined = sum(sign * at(weights, output) for output, sign in terms)
+    def products(self, weights: Array, terms: Terms, place: Array, read: Read = at) -> Array:
+        combined = sum(sign * read(weights, output) for output, sign in terms)
         return folded(jnp.add, combined * at(self.matrix, at(self.rows, place)))
 
     def add(self, weights: Array, output: Array | int, place: Array, coefficient: Array) -> Array:
@@ -64,10 +76,10 @@ class SparseBlock:
     first: Array
     last: Array
 
-    def products(self, weights: Array, terms: Terms, place: Array) -> Array:
+    def products(self, weights: Array, terms: Terms, place: Array, read: Read = at) -> Array:
         def add(total: Array, entries: list[tuple[Array, Array]]) -> Array:
             return total + sum(
-                value * sum(sign * at(weights, output, column) for output, sign in terms)
+                value * sum(sign * read(weights, output, column) for output, sign in terms)
                 for value, column in entries
             )
 

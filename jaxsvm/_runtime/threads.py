@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ from jaxsvm._runtime.progress import Progress, Stopped
 
 T = TypeVar("T")
 
+HEARTBEAT = 0.1
+"""The seconds after which a waiting thread wakes, as not every system wakes it for Ctrl-C."""
+
 _factorising = threading.Lock()
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -27,26 +31,48 @@ _users = 0
 def side_by_side(
     work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
 ) -> list[T]:
-    """Map a function in so many threads. An error or Ctrl-C stops them at their next report."""
+    """Map a function in so many threads.
+
+    An error or Ctrl-C stops them at their next report. Ctrl-C does not wait for that.
+    """
     if count == 1:
         return [work(item) for item in items]
+    return _in_threads(work, items, count, progress)
+
+
+def interruptible(work: Callable[[], T], progress: Progress) -> T:
+    """Keep the main thread free for Ctrl-C, which neither a compile nor a program would notice."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    return _in_threads(lambda _: work(), [None], 1, progress)[0]
+
+
+def _in_threads(
+    work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
+) -> list[T]:
     x64, device = jax.enable_x64.value, jax.default_device.value  # a new thread has neither
 
     def task(item: Any) -> T:
         with isolated(), jax.enable_x64(x64), jax.default_device(device):
             return work(item)
 
-    with ThreadPoolExecutor(count) as threads:
-        futures = [threads.submit(task, item) for item in items]
-        try:
-            for future in as_completed(futures):
+    threads = ThreadPoolExecutor(count)
+    try:
+        futures = [threads.submit(copy_context().run, task, item) for item in items]
+        pending = set(futures)
+        while pending:
+            done, pending = wait(pending, HEARTBEAT, FIRST_EXCEPTION)
+            for future in done:
                 if not isinstance(future.exception(), Stopped):  # which is never the cause
                     future.result()
-        except BaseException as error:
-            if not isinstance(error, MarkDeclined):  # which all meet at once, and the fit outlives
-                progress.stop()
-            threads.shutdown(cancel_futures=True)
-            raise
+    except BaseException as error:
+        interrupted = not isinstance(error, Exception)
+        # All threads meet a declined mark at once, and the fit outlives that.
+        if interrupted or (count > 1 and not isinstance(error, MarkDeclined)):
+            progress.stop()
+        threads.shutdown(wait=not interrupted, cancel_futures=True)
+        raise
+    threads.shutdown()
     return [future.result() for future in futures]
 
 

@@ -31,6 +31,12 @@ def test_the_plan_sees_a_lone_missing_value_code():
     assert "coordinate" not in fit(problem.X, problem.y).plan
 
 
+def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):
+    trained = verdicts.train(drawn("RBF", 71))
+    assert verdicts.verdict(trained) == "proven"
+    assert verdicts.paths(trained) == ["working sets: smo in float64"]
+
+
 @pytest.mark.parametrize(
     "recipe",
     ["linear", "nu regression", "many targets", "RBF, nu", "RBF, one class", "RBF, 5 classes"],

@@ -40,6 +40,8 @@ GRAM_BYTES = 24
 WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6144, 20_000, 3
 """On a CPU, working sets are quicker above so many rows. More cells repay a larger matrix."""
 WORKING_SET, FEWEST_WORKING_ROWS = 2048, 64
+SHORT_WORKING_SET, ROWS_FOR_A_SUPPORT_VECTOR = 512, 3
+"""Where a lone model should have few support vectors, a CPU starts from so few rows."""
 CACHED_WIDTH, CACHE_BYTES = 200, 2e9
 """From this width, a column of the kernel matrix is quicker read again than computed again."""
 MONOMIALS, ROWS_FOR_A_MONOMIAL, MONOMIAL_BYTES = 2048, 10, 48
@@ -152,6 +154,7 @@ class Job:
         tol: The largest tolerance, or 0 where the user has asked for float64.
         stiffness: The rows' mean squared length × their mean weight, over the size of violations.
         exponents: For an RBF kernel, the mean and the largest gamma‖x‖².
+        support: A guess at the number of support vectors.
         spread: Whether the rows belong to several processes.
         working_set: Whether the rows are a working set of a larger job.
         ridge: Whether the penalty of any cell has an L2 term.
@@ -170,6 +173,7 @@ class Job:
     tol: float = 1e-4
     stiffness: float = math.inf
     exponents: tuple[float, float] = (0, 0)
+    support: float = math.inf
     spread: bool = False
     working_set: bool = False
     ridge: bool = True
@@ -378,7 +382,7 @@ class Plan:
     def working_rows(self, free: int) -> int:
         """Return the size of a working set, where so many multipliers are free."""
         most = min(_gram_rows(self.placement.memory), 8 * WORKING_SET, self.shape.rows)
-        wanted = max(WORKING_SET, rounded_up(int(free / 0.75), 1))
+        wanted = max(_first_working_rows(self.job, self.placement), rounded_up(int(free / 0.75), 1))
         return min(max(FEWEST_WORKING_ROWS, most), wanted)
 
     @property
@@ -565,11 +569,18 @@ def _gram_rows(memory: float) -> int:
     return int((memory / GRAM_BYTES) ** 0.5)
 
 
+def _first_working_rows(job: Job, placement: Placement) -> int:
+    few = ROWS_FOR_A_SUPPORT_VECTOR * job.support <= SHORT_WORKING_SET
+    return SHORT_WORKING_SET if few and placement.on_cpu else WORKING_SET
+
+
 def _whole_gram_rows(job: Job, placement: Placement) -> int:
     """Return the most rows for which one Gram matrix fits, and beats working sets."""
     rows = _gram_rows(placement.memory * placement.row_shares)
     if placement.on_cpu:
         rows = min(rows, WHOLE_GRAM_ROWS_IN_A_GRID if job.cells > FEW_CELLS else WHOLE_GRAM_ROWS)
+    if _first_working_rows(job, placement) < WORKING_SET:  # most of the matrix would go unread
+        rows = min(rows, SMALL_ROWS)
     return max(rows, FEWEST_WORKING_ROWS)
 
 

@@ -13,8 +13,8 @@ from jaxsvm._core.kernels import Kernel, contrast
 from jaxsvm._core.multiclass import pairs
 from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
-from jaxsvm._data.blocks import Matrix
-from jaxsvm._data.dataset import Dataset
+from jaxsvm._data.blocks import Matrix, row_squares
+from jaxsvm._data.dataset import SAMPLE, Dataset
 from jaxsvm._data.features import Features
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
 from jaxsvm._data.padding import rounded_up
@@ -323,12 +323,14 @@ def _job(
     """Describe cells of shape (subsets, cells) for a plan."""
     X, kernel, (subsets, count) = dataset.X, dataset.kernel, cells.tol.shape
     loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
-    stiffness, exponents = math.inf, (0.0, 0.0)
+    stiffness, exponents, support = math.inf, (0.0, 0.0), math.inf
     if kernel.kind == "linear" and not settings.optax:
         stiffness = dataset.mean_square * labels.weights.mean() / labels.score_size(loss)
     elif kernel.kind == "rbf":
         own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
         exponents = own.mean(), own.max()
+        if classes == 2 and cells.tol.size == 1 and rows > plans.SMALL_ROWS:
+            support = _support(dataset.on_host(), labels.targets[cells.target.item()])
     solver = settings.named_solver
     if dataset.findings.definiteness is not Definiteness.PLAIN and settings.allows_smo(classes):
         solver = plans.SOLVERS["smo"]
@@ -346,9 +348,23 @@ def _job(
         tol=0 if settings.optax and jax.enable_x64.value else cells.tol.max(),
         stiffness=stiffness,
         exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
+        support=support,
         spread=isinstance(X, Spread),
         ridge=bool(np.any(cells.penalty.ridge)),
     )
+
+
+def _support(dataset: Dataset, y: np.ndarray) -> float:
+    """Guess how many support vectors an RBF kernel needs for two classes.
+
+    The multipliers of the rarer class balance those of about as many other rows, and of more where
+    the kernel's value between two typical rows is small.
+    """
+    rarer = np.bincount(y[dataset.rows] > 0, minlength=2).min()
+    sample = dataset.X[dataset.rows[:: len(dataset.rows) // SAMPLE]].astype(np.float64)
+    distances = row_squares(sample[1:] - sample[:-1], np.arange(SAMPLE - 1), 0 * dataset.offset)
+    with np.errstate(over="ignore"):
+        return 2 * max(rarer, 1) * np.exp(np.max(dataset.kernel.gamma) * np.median(distances))
 
 
 def _alike(subsets: list[np.ndarray]) -> list[np.ndarray]:

@@ -13,11 +13,11 @@ from jax.sharding import Mesh
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import Evaluator
 from jaxsvm._api.fitting import Fitter
-from jaxsvm._api.folds import Fold, make_folds
+from jaxsvm._api.folds import FOLDS, Fold, make_folds
 from jaxsvm._api.grids import Grid, expand
+from jaxsvm._api.inputs import prepare
 from jaxsvm._api.scoring import Scoring
-from jaxsvm._api.search import batch_shape, prepare
-from jaxsvm._api.trials import FOLDS, Figures, Trial, run_trials
+from jaxsvm._api.trials import Figures, Trial, batch_shape, run_trials
 from jaxsvm._data.validation import Data, check_matrix
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
@@ -246,7 +246,7 @@ def _choose(
     folds = np.arange(outer.gaps.shape[2])
     points = np.zeros_like(folds)
     for fold, figures in enumerate(inner):
-        scores = [figures.score(problem, point) for point in range(len(tols))]
+        scores = figures.compared(problem, range(len(tols)))
         if np.isnan(scores).all():
             raise ValueError(f"no point gave a score in fold {fold}{where}: {figures.reason}")
         points[fold] = np.nanargmax(scores)

@@ -1,7 +1,6 @@
 """Cross-validation: score trained models on folds or on a validation set."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -9,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.fitting import Fits
-from jaxsvm._api.folds import Fold, make_folds
+from jaxsvm._api.fitting import Fits, Prediction
+from jaxsvm._api.folds import FOLDS, Fold, make_folds
 from jaxsvm._api.model import Model
 from jaxsvm._api.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
 from jaxsvm._core.multiclass import choose, scored_classes
@@ -18,6 +17,7 @@ from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import Data, check_like, check_truth
 from jaxsvm._runtime.hosts import exchange
+from jaxsvm._runtime.thread_warnings import raising_user_warnings
 
 GAP, TRAIN_SCORE, SCORE = 0, 1, 2
 """The columns of a point's figures. Further scores follow the first."""
@@ -50,14 +50,14 @@ class Evaluation(Notes):
     Attributes:
         point: Its place in the grid.
         figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
-        decisions: The held-out decision values of each fold that gave a model.
+        decisions: The held-out decision values, by the number of each fold that gave a model.
         outcomes: Their whole outcomes, where the folds may have to be pooled.
         model: With a validation set, what builds its model.
     """
 
     point: int
     figures: np.ndarray
-    decisions: list[np.ndarray] = field(default_factory=list)
+    decisions: dict[int, np.ndarray] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     model: Callable[[], Model] | None = None
 
@@ -111,7 +111,8 @@ class Evaluator:
                 )
             y = check_truth(y, len(data.y), classes)
         if validation is None:
-            return judge(make_folds(5 if cv is None else cv, data, groups), y, None, y, (X, X))
+            folds = make_folds(FOLDS if cv is None else cv, data, groups)
+            return judge(folds, y, None, y, (X, X))
         if cv is not None or not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("give either cv, or validation as a pair (X, y)")
         if groups is not None:
@@ -127,7 +128,7 @@ class Evaluator:
         if self.needs_probabilities and self.task != "classification":
             raise ValueError("a score needs probabilities, which only a classifier gives")
         for score in (score for score in self.scores.values() if score.from_sklearn):
-            with warnings.catch_warnings(action="ignore"), contextlib.suppress(UndefinedScoreError):
+            with raising_user_warnings(), contextlib.suppress(UndefinedScoreError, UserWarning):
                 score(_perfect(self.y_held_out, self.classes))
 
     @property
@@ -143,30 +144,27 @@ class Evaluator:
         """Return the values that a checkpoint must match."""
         return [*self.folds, self.y_held_out, self.X]
 
-    def weights(self, folds: Sequence[int]) -> np.ndarray:
-        """Return the training weights of some folds, shape (folds, rows)."""
-        return np.array([self.folds[fold].weight(self.data.weight) for fold in folds])
-
     def blank(self, point: int) -> Evaluation:
         """Return an evaluation with no figures yet."""
         return Evaluation(point, np.full((len(self.folds) + 1, SCORE + len(self.scores)), np.nan))
 
     def add(self, cells: Sequence[tuple[Evaluation, int]], fits: Fits) -> None:
-        """Score the runs, each of which is a point on a fold. A point's folds come in order."""
-        training = fits.decisions()
-        held_out = training if self.X is None else fits.decisions(self.X)
+        """Score the runs, each of which is a point on a fold."""
+        training = fits.predict([np.arange(len(self.data.y))] * len(cells))
+        validation = fits.predict([self.folds[number].held_out for _, number in cells], self.X)
         scores = list(self.scores.values())
-        for run, (evaluation, number) in enumerate(cells):
-            fold, figures, point = self.folds[number], evaluation.figures, evaluation.point
-            outcome = self.held_out(fits, run, point, fold, self.y_held_out, held_out[run])
+        for run, ((evaluation, number), whole) in enumerate(zip(cells, training, strict=True)):
+            fold, figures = self.folds[number], evaluation.figures
+            said = whole.of(fold.held_out) if self.X is None else next(validation)
+            outcome = self.held_out(fits, run, fold, self.y_held_out, said)
             if isinstance(outcome, str):
                 evaluation.reason = outcome
                 continue
             evaluation.model = None if self.X is None else partial(fits.model, run)
-            evaluation.decisions.append(outcome.decisions)
+            evaluation.decisions[number] = outcome.decisions
             figures[number, GAP] = fits.gap(run)
             if self.y is not None:
-                seen = self._training(fits, run, point, fold, self.y, training[run])
+                seen = self._training(fits, run, fold, self.y, whole)
                 figures[number, TRAIN_SCORE] = evaluation.attempt(scores[0], seen)
             figures[number, SCORE:] = [evaluation.attempt(one, outcome) for one in scores]
             if self._may_pool:
@@ -176,44 +174,36 @@ class Evaluator:
                 figures[-1, SCORE:] = [evaluation.attempt(one, together) for one in scores]
 
     def held_out(
-        self, fits: Fits, run: int, point: int, fold: Fold, y: np.ndarray, decisions: np.ndarray
+        self, fits: Fits, run: int, fold: Fold, y: np.ndarray, said: Prediction
     ) -> Outcome | str:
-        """Return a run's outcome on a fold's held-out rows, or say why it has none.
+        """Return a run's outcome, given what it said of a fold's held-out rows, or why it has none.
 
-        The labels y and the decisions are those of all rows that folds may hold out.
+        The labels y are those of all rows that folds may hold out.
         """
         if why := fits.failures[run]:
             return why
-        rows, chances = fold.held_out, fits.probabilities(run, self.X)
-        decisions = self._among_seen(decisions[rows], fits, run, fold)
-        if not np.isfinite(decisions).all():
+        rows, said = fold.held_out, self._among_seen(said, fits, run, fold)
+        if not np.isfinite(said.decisions).all():
             return "the scores of held-out rows overflow: scale the features"
         weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
-        source = Source(partial(fits.model, run), self.given[1], rows, point)
-        return self._outcome(y, decisions, weight, source, chances)
+        return self._outcome(y, said, weight, Source(partial(fits.model, run), self.given[1], rows))
 
     def _training(
-        self, fits: Fits, run: int, point: int, fold: Fold, y: np.ndarray, decisions: np.ndarray
+        self, fits: Fits, run: int, fold: Fold, y: np.ndarray, whole: Prediction
     ) -> Outcome:
-        """Return a run's outcome on a fold's training rows."""
+        """Return a run's outcome on a fold's training rows, given what it said of all rows."""
         rows = np.flatnonzero(weight := fold.weight(self.data.weight))
-        decisions = self._among_seen(decisions[rows], fits, run, fold)
-        source = Source(partial(fits.model, run), self.given[0], rows, point)
-        return self._outcome(y, decisions, weight[rows], source, fits.probabilities(run))
+        said = self._among_seen(whole.of(rows), fits, run, fold)
+        source = Source(partial(fits.model, run), self.given[0], rows)
+        return self._outcome(y, said, weight[rows], source)
 
     def summary(self, figures: np.ndarray) -> np.ndarray:
-        """Return the scores (points, scores) from the points' figures.
-
-        A score is the mean of the folds'. If a fold cannot define it, then for all points alike it
-        is that of the pooled predictions.
-        """
-        folds, pooled = figures[:, :-1, SCORE:], figures[:, -1, SCORE:]
-        means = folds.mean(axis=1)
-        return np.where((np.isnan(means) & ~np.isnan(pooled)).any(axis=0), pooled, means)
+        """Return the scores (points, scores) from the points' figures."""
+        return mean_or_pooled(figures[:, :-1, SCORE:].mean(axis=1), figures[:, -1, SCORE:])
 
     def out_of_fold(self, evaluation: Evaluation) -> np.ndarray:
         """Return each row's mean held-out decision values, and NaN if it was never held out."""
-        decisions = np.concatenate(evaluation.decisions)
+        decisions = np.concatenate([one for _, one in sorted(evaluation.decisions.items())])
         totals = np.zeros((len(self.y_held_out), *decisions.shape[1:]))
         np.add.at(totals, self._pooled_rows, decisions)
         counts = np.bincount(self._pooled_rows, minlength=len(totals))
@@ -233,24 +223,27 @@ class Evaluator:
         fewest = min(1 + (one[1:] != one[:-1]).sum(axis=0).min() for one in ordered)
         return len(folds) > 1 and fewest < max(len(self.classes), 2)
 
-    def _among_seen(self, decisions: np.ndarray, fits: Fits, run: int, fold: Fold) -> np.ndarray:
-        decisions = decisions.astype(np.float64)
+    def _among_seen(self, said: Prediction, fits: Fits, run: int, fold: Fold) -> Prediction:
         if len(self.data.classes) <= 2:
-            return decisions
-        return among_seen(decisions, fits.trained.y[run], fold.weight(self.data.weight))
+            return said
+        y, weight = fits.trained.y[run], fold.weight(self.data.weight)
+        return said._replace(decisions=among_seen(said.decisions, y, weight))
 
     def _outcome(
-        self,
-        y: np.ndarray,
-        decisions: np.ndarray,
-        weight: np.ndarray,
-        source: Source,
-        chances: np.ndarray | None,
+        self, y: np.ndarray, said: Prediction, weight: np.ndarray, source: Source
     ) -> Outcome:
-        """Return the outcome on a source's rows. The labels and the chances are of all rows."""
+        """Return the outcome on a source's rows. The labels are those of all rows."""
+        decisions, chances, _ = said
         predicted = choose(decisions, self.classes, self.task == "one_class")
-        chances = None if chances is None else chances[source.rows]
         return Outcome(y[source.rows], predicted, decisions, weight, self.classes, source, chances)
+
+
+def mean_or_pooled(means: np.ndarray, together: np.ndarray) -> np.ndarray:
+    """Return the scores of some points (points, …), from their folds' means and pooled scores.
+
+    Where only pooling defines a point's score, all points are pooled, so that they compare.
+    """
+    return np.where((np.isnan(means) & ~np.isnan(together)).any(axis=0), together, means)
 
 
 def pooled(outcomes: Sequence[Outcome]) -> Outcome:

@@ -6,14 +6,12 @@ from typing import Any
 from jax.sharding import Mesh
 
 from jaxsvm._api.diagnostics import warn_unproven
-from jaxsvm._api.fitting import Fitter, check_probability
+from jaxsvm._api.fitting import Fitter
+from jaxsvm._api.inputs import prepare
 from jaxsvm._api.model import Model
-from jaxsvm._api.scaling import check_scale
-from jaxsvm._data.validation import check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.settings import Settings, check_effective
 
 
 @isolated()
@@ -80,16 +78,8 @@ def fit(
         >>> round(model.objective, 3), model.converged
         (0.5, True)
     """
-    settings = Settings().change(keywords)
-    check_scale(scale, [settings])
-    check_probability(probability, [settings])
     placement = Placement.choose(devices, memory, X)
-    near = None if settings.kernel == "precomputed" else placement
-    data = check_data(X, y, sample_weight, settings.task, placement.across_hosts, True, near)
-    if "loss" not in keywords:
-        check_discrete(data.classes[data.y])
-    settings.check(len(data.classes))
-    check_effective(keywords, [settings], len(data.classes))
+    (settings,), data = prepare(X, y, sample_weight, [{}], keywords, scale, probability, placement)
     with Progress(1, progress) as bar:
         fits = Fitter(data, placement, bar, scale).fit(settings, bool(probability))
     if reason := fits.failures[0]:

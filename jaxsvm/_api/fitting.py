@@ -1,42 +1,50 @@
 """Whole models from one batch of runs: scaled, with a part for each target, and calibrated."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsvm._api.calibration import fit_sigmoids, fit_softmax, probabilities
+from jaxsvm._api.calibrating_folds import CALIBRATION_FOLDS, calibrate, fold_settings
+from jaxsvm._api.calibration import probabilities
 from jaxsvm._api.diagnostics import failure, warn_unproven
 from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import Model, model_of
+from jaxsvm._api.parts import first_runs, joined, train_on_targets
 from jaxsvm._api.scaling import rescale, scaled
-from jaxsvm._core.multiclass import pairs_by_class
-from jaxsvm._core.nu import largest_nu
+from jaxsvm._core.multiclass import decide, vote
 from jaxsvm._data.blocks import Matrix, blocks_of
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.plan import run_values, search_batch
-from jaxsvm._train.results import widened
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
 
-CALIBRATION_FOLDS = 5
 
-_BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "double"
-"""The arrays of `Trained` whose axes begin with the runs, and their parts or outputs."""
+class Prediction(NamedTuple):
+    """What a run says of some rows.
 
+    Attributes:
+        decisions: Its decision values.
+        probabilities: Those of a calibrated run.
+        winners: If asked for, the class numbers that win LIBSVM's vote.
+    """
 
-def check_probability(probability: object, among: Iterable[Settings]) -> None:
-    """Refuse a `probability` that is no truth value, or that these models cannot give."""
-    if not isinstance(probability, bool | np.bool_ | None):
-        raise ValueError(f"probability must be True or False, not {probability!r}")
-    for settings in among if probability else ():
-        if settings.task != "classification":
-            raise ValueError(f"probability=True is for classifiers, not loss={settings.loss!r}")
+    decisions: np.ndarray
+    probabilities: np.ndarray | None
+    winners: np.ndarray | None
+
+    def of(self, rows: np.ndarray | slice) -> "Prediction":
+        return Prediction._make(None if one is None else one[rows] for one in self)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Prediction"]) -> "Prediction":
+        fields = zip(*pieces, strict=True)
+        return cls._make(None if own[0] is None else np.concatenate(own) for own in fields)
 
 
 @dataclass(frozen=True)
@@ -65,23 +73,36 @@ class Fits:
         """Return the largest gap of a run, and of the folds that calibrate it."""
         return max(self.trained.gap(run), self.calibration_gaps.get(run, -np.inf))
 
-    def decisions(self, X: Matrix | None = None) -> np.ndarray:
-        """Return each run's decision values on some raw rows, by default on the data's own."""
+    def predict(
+        self, rows: Sequence[np.ndarray], X: Matrix | None = None, votes: bool = False
+    ) -> Iterator[Prediction]:
+        """Yield each run's prediction for its own rows of a raw X, by default of the data's."""
+        trained = self.trained
+        if X is None and trained.scores is not None:
+            for run, own in enumerate(rows):
+                yield self._read(run, trained.scores[run].take(own, axis=1), votes)
+            return
         if X is not None and self.data.scaling is not None:
             X = rescale(X, *self.data.scaling)
-        return self.trained.decisions(X)
+        X = trained.X if X is None else X
+        wanted = np.zeros((len(rows), X.shape[0]), bool)
+        for run, own in enumerate(rows):
+            wanted[run, own] = True
+        pieces: list[list[Prediction]] = [[] for _ in rows]
+        for run, outputs in trained.predictor().some_outputs(X, wanted):
+            pieces[run].append(self._read(run, outputs, votes))
+        for run, own in enumerate(rows):
+            yield Prediction.joined(pieces[run]).of(wanted[run].cumsum()[own] - 1)
 
-    def probabilities(self, run: int, X: Matrix | None = None) -> np.ndarray | None:
-        """Return a calibrated run's probabilities on some raw rows, or on the data's own."""
-        trained, calibration = self.trained, self.calibrations.get(run)
-        if calibration is None:
-            return None
-        if X is not None:
-            return self.model(run).predict_proba(X)
-        if trained.scores is None:
-            return replace(self.model(run), scaling=None).predict_proba(self.data.X[:])
-        multiclass = trained.settings[run].strategy(trained.classes)
-        return probabilities(trained.scores[run].T, calibration, multiclass, trained.classes)
+    def _read(self, run: int, outputs: np.ndarray, votes: bool) -> Prediction:
+        """Turn a run's raw scores, of shape (outputs, rows), into its prediction."""
+        trained, classes, chances = self.trained, self.trained.classes, None
+        if (calibration := self.calibrations.get(run)) is not None:
+            how = calibration, trained.settings[run].strategy(classes), classes
+            blocks = blocks_of(outputs.shape[1], len(outputs))
+            chances = np.concatenate([probabilities(outputs[:, one].T, *how) for one in blocks])
+        winners = vote(outputs, classes) if votes else None
+        return Prediction(decide(outputs, trained.multiclass, classes), chances, winners)
 
 
 class Fitter:
@@ -104,13 +125,13 @@ class Fitter:
         groups: ArrayLike | None = None,
     ) -> None:
         self.data, self.placement, self.scale = data, placement, scale
-        self._progress, self._groups = progress, groups
+        self.progress, self._groups = progress, groups
         self._trainer = self._trainer_of(data)
 
     def with_labels(self, y: np.ndarray) -> "Fitter":
         """Return a fitter for the same rows with other class numbers or targets."""
         data = replace(self.data, y=y)
-        return Fitter(data, self.placement, self._progress, self.scale, self._groups)
+        return Fitter(data, self.placement, self.progress, self.scale, self._groups)
 
     def structure(self, settings: Settings) -> tuple[Any, ...]:
         """Return what runs that are trained together must share."""
@@ -159,11 +180,13 @@ class Fitter:
             own = tables[folds[run]]
             helpers[run] = range(len(settings), len(settings) + len(own))
             inner = weights_of[own.start : own.stop]
-            settings += _for_folds(settings[run], data, weights[folds[run]], inner)
+            settings += fold_settings(settings[run], data, weights[folds[run]], inner)
             folds += own
 
         trained = self._solve(data, Runs(settings, np.array(weights_of), folds), count)
-        fits = Fits(_first(trained, count), data, [failure(trained, run) for run in range(count)])
+        fits = Fits(
+            first_runs(trained, count), data, [failure(trained, run) for run in range(count)]
+        )
         for run in range(count * probability):
             reasons = [failure(trained, one) for one in helpers[run]]
             usable = {k: one for k, one in enumerate(helpers[run]) if not reasons[k]}
@@ -173,7 +196,7 @@ class Fitter:
                 fits.failures[run] = fits.failures[run] or why
             if not fits.failures[run]:
                 fold = folds[run]
-                fits.calibrations[run] = _calibrate(
+                fits.calibrations[run] = calibrate(
                     trained, data, usable, dealt[fold], weights[fold]
                 )
                 fits.calibration_gaps[run] = max(map(trained.gap, usable.values()))
@@ -183,120 +206,15 @@ class Fitter:
         """Train each run on each target. The first so many are models, and others calibrate."""
         trainer = self._trainer if data is self.data else self._trainer_of(data)
         count, (rows, width) = len(runs.settings), data.X.shape
-        with self._progress.part(models / count / (data.targets or 1)):
+        with self.progress.part(models / count / (data.targets or 1)):
             if not data.targets:
                 return trainer.train(runs)
             values = count * run_values(rows, 1, width * (runs.settings[0].kernel == "linear"))
             _, size = search_batch(values, rows, data.targets, self.placement)
             batches = (data.y[:, start : start + size] for start in range(0, data.targets, size))
-            return _joined([_on_targets(trainer, runs, y, models) for y in batches])
+            return joined([train_on_targets(trainer, runs, y, models) for y in batches])
 
     def _trainer_of(self, data: Data) -> Trainer:
         """A trainer's data has one target. Its runs bring the others."""
         data = replace(data, y=data.y[:, 0]) if data.targets else data
-        return Trainer(data, self.placement, self._progress)
-
-
-class _ByTarget(Trained):
-    """Models with a part for each target. As with one-vs-rest, each output is a decision."""
-
-    @property
-    def multiclass(self) -> str:
-        return "ovr"
-
-
-def _on_targets(trainer: Trainer, runs: Runs, y: np.ndarray, models: int) -> Trained:
-    """Train a part for each column of y. After the first so many runs, keep only their scores."""
-    count, targets = len(runs.settings), y.shape[1]
-    settings = [one for one in runs.settings for _ in range(targets)]
-    folds, vectors = np.repeat(runs.folds, targets), np.tile(np.arange(targets), count)
-    trained = trainer.train(Runs(settings, runs.weights, folds, np.ascontiguousarray(y.T), vectors))
-    fields: dict[str, Any] = {"settings": list(runs.settings), "y": trained.y[::targets].copy()}
-    for name, array in _parts(trained):
-        fields[name] = array.reshape(count, targets, *array.shape[2:])
-        if name in ("weights", "coefficients") and models < count:
-            fields[name] = fields[name][:models].copy()
-    if trained.largest_nu is not None:
-        fields["largest_nu"] = trained.largest_nu.reshape(count, targets).min(axis=1)
-    return _ByTarget(**vars(trained) | fields)
-
-
-def _joined(batches: list[Trained]) -> Trained:
-    """Join the parts of the same runs."""
-    first, steps = batches[0], max(one.histories.shape[1] for one in batches)
-    if len(batches) == 1:
-        return first
-    fields: dict[str, Any] = {
-        name: np.concatenate([getattr(one, name) for one in batches], axis=1)
-        for name, _ in _parts(first)
-    }
-    histories = [widened(one.histories, steps).reshape(*one.gaps.shape, steps) for one in batches]
-    fields["histories"] = np.concatenate(histories, axis=1).reshape(fields["gaps"].size, steps)
-    if first.largest_nu is not None:
-        fields["largest_nu"] = np.min([one.largest_nu for one in batches], axis=0)
-    return replace(first, plans=[plan for one in batches for plan in one.plans], **fields)
-
-
-def _first(trained: Trained, count: int) -> Trained:
-    """Return the first so many runs."""
-    arrays: dict[str, Any] = {name: one[:count] for name, one in _parts(trained)}
-    histories = trained.histories[: count * trained.gaps.shape[1]]
-    return replace(trained, settings=trained.settings[:count], histories=histories, **arrays)
-
-
-def _parts(trained: Trained) -> list[tuple[str, np.ndarray]]:
-    return [(name, one) for name in _BY_PART if (one := getattr(trained, name)) is not None]
-
-
-def _for_folds(
-    settings: Settings, data: Data, whole: np.ndarray, folds: list[np.ndarray]
-) -> list[Settings]:
-    """Return the settings of the folds that calibrate a run, given the weights of each.
-
-    Where a fold's classes cannot meet nu, it falls in proportion to the largest possible.
-    """
-    if settings.nu is None:
-        return [settings] * len(folds)
-    nu, classes = float(settings.nu), len(data.classes)
-
-    def largest(weight: np.ndarray) -> float:
-        totals = [
-            np.bincount(y, data.weighted(settings.class_weight, weight, y), classes)
-            for y in data.y.reshape(len(weight), -1).T
-        ]
-        return largest_nu(np.array(totals), settings.strategy(classes)).min()
-
-    share = nu / max(largest(whole), nu)
-    return [
-        replace(settings, nu=share * most) if 0 < most < nu else settings
-        for most in map(largest, folds)
-    ]
-
-
-def _calibrate(
-    trained: Trained, data: Data, runs: Mapping[int, int], numbers: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
-    """Calibrate on the rows with weight. Run `runs[numbers[i]]` did not see row i."""
-    held_out = {run: np.flatnonzero((numbers == k) & (weight > 0)) for k, run in runs.items()}
-    rows, outputs = np.concatenate([*held_out.values()]), trained.bias.shape[1]
-    scores = np.concatenate([_scores(trained, data, *one) for one in held_out.items()], dtype=float)
-    y, weight = data.y[rows], weight[rows]
-    if len(data.classes) == 2:
-        positive = y.reshape(scores.shape) == 1
-        return fit_sigmoids(scores, positive, weight[:, None], np.arange(outputs), outputs)
-    if trained.multiclass != "ovo":
-        return fit_softmax(scores, y, weight)
-    pair, second = pairs_by_class(len(data.classes))
-    return fit_sigmoids(scores, second[y], weight[:, None], pair[y], outputs)
-
-
-def _scores(trained: Trained, data: Data, run: int, rows: np.ndarray) -> np.ndarray:
-    """Return a run's raw scores on some rows: for one-vs-one, those of each row's own pairs."""
-    if trained.scores is not None:
-        return trained.scores[run][:, rows].T
-    model = replace(model_of(trained, run, data), scaling=None)
-    pair, _ = pairs_by_class(len(data.classes))
-    blocks = (rows[part] for part in blocks_of(len(rows), len(model.bias)))
-    return np.concatenate(
-        [np.take_along_axis(model.outputs(data.X[one]), pair[data.y[one]], 1) for one in blocks]
-    )
+        return Trainer(data, self.placement, self.progress)

@@ -10,6 +10,9 @@ import numpy as np
 from jaxsvm._data.resident import as_array
 from jaxsvm._data.validation import Data
 
+FOLDS = 5
+"""The number of folds where the user gives none."""
+
 
 @dataclass(frozen=True)
 class Fold:

@@ -14,10 +14,10 @@ from jaxsvm._api.cross_validation import check_groups, is_splitter
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import Evaluator
 from jaxsvm._api.fitting import Fitter
-from jaxsvm._api.folds import make_folds
+from jaxsvm._api.folds import FOLDS, make_folds
+from jaxsvm._api.inputs import prepare
 from jaxsvm._api.scoring import Scoring, is_several
-from jaxsvm._api.search import batch_shape, prepare
-from jaxsvm._api.trials import FOLDS, Trial, run_trials
+from jaxsvm._api.trials import Trial, batch_shape, run_trials
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated

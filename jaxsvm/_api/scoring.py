@@ -6,12 +6,13 @@ A few names are built in, and need no scikit-learn. `sklearn_scores` runs its na
 import contextlib
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from jaxsvm._runtime.thread_warnings import raising_user_warnings
 
 Scoring = str | Callable[..., Any] | Sequence[Any] | Mapping[str, Any] | None
 
@@ -46,13 +47,11 @@ class Source:
         model: Builds the `Model`.
         X: The data as the user gave it.
         rows: The scored rows of X.
-        point: The model's place in its grid.
     """
 
     model: Callable[[], Any]
     X: Any
     rows: np.ndarray
-    point: int = 0
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Score:
             raise UndefinedScoreError(f"{self.name} takes an estimator, so it cannot pool folds")
         if self.needs_model or is_varied(outcome.y, outcome.weight):
             return float(self.function(outcome))
-        with warnings.catch_warnings(action="error", category=UserWarning):
+        with raising_user_warnings():
             try:
                 value = np.nan if _COMPARATIVE.search(self.name) else float(self.function(outcome))
             except (UserWarning, ValueError) as error:  # scikit-learn warns, and makes up a value

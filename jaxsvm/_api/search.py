@@ -1,8 +1,7 @@
 """Train and score a whole grid of models."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +11,21 @@ from jax.sharding import Mesh
 from jaxsvm._api.checkpoints import Checkpoint
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import GAP, SCORE, TRAIN_SCORE, Evaluation, Evaluator
-from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fitter, check_probability
+from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.grids import Grid, column, expand
+from jaxsvm._api.inputs import prepare
 from jaxsvm._api.model import Model
-from jaxsvm._api.scaling import check_scale
 from jaxsvm._api.scoring import Scoring, is_several
+from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._data.kernel_checks import KernelError
-from jaxsvm._data.validation import Data, check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.plan import run_values, search_batch
-from jaxsvm._train.settings import Settings, check_effective
+from jaxsvm._train.settings import Settings
 
 FIGURES = ("score", "score_std", "train_score", "gap", "converged")
+CHECKPOINTS = 8
+"""A search with a checkpoint saves at least so many times, if it has so many points."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +151,8 @@ def grid_search(
 
     with Progress(len(points) * len(evaluator.folds) + (validation is None), progress) as bar:
         fitter = Fitter(data, placement, bar, scale, groups)
-        sweep = _Sweep(fitter, candidates, evaluator, calibrated, bar)
+        schedule = Schedule(fitter, [Trial(evaluator.folds)], calibrated)
+        sweep = _Sweep(schedule, candidates, evaluator, bar)
         figures, best, reason = sweep.run(record)
         scores = evaluator.summary(figures)
         if np.isnan(scores[:, 0]).all():
@@ -192,44 +193,13 @@ def grid_search(
     )
 
 
-def prepare(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    points: list[dict[str, Any]],
-    keywords: dict[str, Any],
-    scale: str | None,
-    probability: bool,
-    placement: Placement,
-) -> tuple[list[Settings], Data]:
-    """Check the data and the settings of each point, before anything is compiled."""
-    keys = list(dict.fromkeys(key for point in points for key in point))
-    if twice := [key for key in keys if key in keywords]:
-        raise ValueError(f"{twice[0]!r} is both a key of the grid and a keyword: give it once")
-    candidates = [Settings().change(keywords | point) for point in points]
-    if len({settings.task for settings in candidates}) > 1:
-        raise ValueError("the grid mixes losses for different tasks, whose scores do not compare")
-    check_scale(scale, candidates)
-    check_probability(probability, candidates)
-    task = candidates[0].task
-    near = None if any(one.kernel == "precomputed" for one in candidates) else placement
-    data = check_data(X, y, sample_weight, task, placement.across_hosts, many=True, near=near)
-    if "loss" not in [*keys, *keywords]:
-        check_discrete(data.classes[data.y])
-    check_effective(keywords, candidates, len(data.classes), keys)
-    for settings in candidates:
-        settings.check(len(data.classes))
-    return candidates, data
-
-
 @dataclass(frozen=True)
 class _Sweep:
-    """Trains and scores the points of a grid. `calibrated` says whether each fold's model is."""
+    """Trains and scores the points of a grid."""
 
-    fitter: Fitter
+    schedule: Schedule
     candidates: list[Settings]
     evaluator: Evaluator
-    calibrated: bool
     progress: Progress
 
     def run(self, record: Checkpoint | None) -> tuple[np.ndarray, Evaluation | None, str]:
@@ -242,8 +212,8 @@ class _Sweep:
         figures = np.array([evaluator.blank(point).figures for point in points])
         leaders: list[Evaluation] = []
         reason = "the scores are NaN"
-        folds, each = self._shape()
-        for chunk in chunks(self.fitter, self.candidates, folds, record is not None, each):
+        most = max(len(points) // CHECKPOINTS, 1) if record else len(points)
+        for chunk in self.schedule.chunks(self.candidates, most):
             if record and (saved := record.load(chunk)) is not None:
                 figures[chunk] = saved
                 self.progress.add(len(chunk) * len(evaluator.folds))
@@ -260,53 +230,13 @@ class _Sweep:
         return figures, leaders[0] if leaders else None, reason
 
     def evaluate(self, chunk: list[int]) -> list[Evaluation]:
-        """Train and score points of one structure, with weights only for the folds in hand."""
-        evaluator, count = self.evaluator, len(self.evaluator.folds)
-        evaluations = [evaluator.blank(point) for point in chunk]
-        _, width = batch_shape(self.fitter, self.candidates[chunk[0]], *self._shape())
-        for start in range(0, count, width):
-            folds = range(start, min(start + width, count))
-            cells = [(one, fold) for fold in folds for one in evaluations]
-            settings = [self.candidates[one.point] for one, _ in cells]
-            weights, own = evaluator.weights(folds), [fold - start for _, fold in cells]
-            try:
-                evaluator.add(cells, self.fitter.train(settings, weights, own, self.calibrated))
-            except KernelError as error:
-                self.progress.add(len(cells))
+        """Train and score the points of one chunk."""
+        evaluations = [self.evaluator.blank(point) for point in chunk]
+        for splits, fits in self.schedule.train([self.candidates[point] for point in chunk]):
+            if isinstance(fits, KernelError):
                 for one in evaluations:
-                    one.reason = str(error)
+                    one.reason = str(fits)
+            else:
+                self.evaluator.add([(one, fold) for _, fold in splits for one in evaluations], fits)
+            del fits  # or it would stay in memory through the next batch
         return evaluations
-
-    def _shape(self) -> tuple[int, int]:
-        """Return how many folds may train at once, and how many models make up each."""
-        # Folds with their own scaling share no X, and a fold of many targets is a batch already.
-        targets = self.fitter.data.targets
-        folds = 1 if self.fitter.scale or targets else len(self.evaluator.folds)
-        return folds, (targets or 1) * (1 + CALIBRATION_FOLDS * self.calibrated)
-
-
-def chunks(
-    fitter: Fitter,
-    candidates: list[Settings],
-    folds: int,
-    resumable: bool,
-    each: int = 1,
-) -> Iterator[list[int]]:
-    """Yield the points in batches that share a program, and whose results fit in memory."""
-    alike: dict[Any, list[int]] = {}
-    for index, settings in enumerate(candidates):
-        alike.setdefault(fitter.structure(settings), []).append(index)
-    for indices in alike.values():
-        size, _ = batch_shape(fitter, candidates[indices[0]], folds, each)
-        size = min(size, max(len(candidates) // 8, 1)) if resumable else size
-        for chunk in np.array_split(indices, math.ceil(len(indices) / size)):
-            yield chunk.tolist()
-
-
-def batch_shape(fitter: Fitter, settings: Settings, folds: int, each: int = 1) -> tuple[int, int]:
-    """Return how many points, and how many folds of each, train at once, as `each` models each."""
-    (rows, width), classes = fitter.data.X.shape, len(fitter.data.classes)
-    strategy, linear = settings.strategy(classes), settings.kernel == "linear"
-    outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
-    values = run_values(rows, classes if strategy else 1, outputs * width * linear)
-    return search_batch(each * values, rows, folds, fitter.placement)

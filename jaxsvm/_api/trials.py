@@ -7,15 +7,14 @@ from itertools import product
 
 import numpy as np
 
-from jaxsvm._api.evaluation import Evaluator, Notes, pooled
-from jaxsvm._api.fitting import CALIBRATION_FOLDS, Fits, Fitter
+from jaxsvm._api.calibrating_folds import CALIBRATION_FOLDS
+from jaxsvm._api.evaluation import Evaluator, Notes, mean_or_pooled, pooled
+from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold
 from jaxsvm._api.scoring import Outcome
-from jaxsvm._api.search import batch_shape, chunks
 from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._train.plan import run_values, search_batch
 from jaxsvm._train.settings import Settings
-
-FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -38,27 +37,56 @@ Split = tuple[int, int]
 """The number of a trial, and that of one of its folds."""
 
 
-def train_folds(
-    fitter: Fitter, candidates: list[Settings], trials: Sequence[Trial], calibrated: bool
-) -> Iterator[tuple[list[Split], list[int], Fits | KernelError]]:
-    """Train every point on every fold of every trial, in batches that fit in memory.
+class Schedule:
+    """Trains points on every fold of some trials, in batches that fit in memory.
 
-    Yields:
-        Each batch's splits, its points, and its models, in which the data set varies slowest and
-        the point fastest. A kernel that gives no model yields its error.
+    `calibrated` says whether each fold's model is.
     """
-    data, each = fitter.data, (fitter.data.targets or 1) * (1 + CALIBRATION_FOLDS * calibrated)
-    groups = _alike(trials, by_fold=bool(fitter.scale), by_labels=each > 1)
-    most = 1 if data.targets else max(map(len, groups))
-    for points in chunks(fitter, candidates, most, False, each):
-        _, width = batch_shape(fitter, candidates[points[0]], most, each)
-        for group in groups:
+
+    def __init__(self, fitter: Fitter, trials: Sequence[Trial], calibrated: bool) -> None:
+        self._fitter, self._trials, self._calibrated = fitter, trials, calibrated
+        targets = fitter.data.targets
+        self._each = (targets or 1) * (1 + CALIBRATION_FOLDS * calibrated)
+        # Folds with their own scaling share no X, and a fold of many targets is a batch already.
+        self._groups = _alike(trials, by_fold=bool(fitter.scale), by_labels=self._each > 1)
+        self._most = 1 if targets else max(map(len, self._groups))
+
+    def chunks(self, candidates: list[Settings], most: float = math.inf) -> Iterator[list[int]]:
+        """Yield the points in chunks that share a program, each of at most so many."""
+        alike: dict[Hashable, list[int]] = {}
+        for index, settings in enumerate(candidates):
+            alike.setdefault(self._fitter.structure(settings), []).append(index)
+        for indices in alike.values():
+            size, _ = batch_shape(self._fitter, candidates[indices[0]], self._most, self._each)
+            for chunk in np.array_split(indices, math.ceil(len(indices) / min(size, most))):
+                yield chunk.tolist()
+
+    def train(self, settings: list[Settings]) -> Iterator[tuple[list[Split], Fits | KernelError]]:
+        """Train the points of one chunk.
+
+        Yields:
+            Each batch's splits and its models, in which the data set varies slowest and the point
+            fastest. A kernel that gives no model yields its error.
+        """
+        fitter = self._fitter
+        _, width = batch_shape(fitter, settings[0], self._most, self._each)
+        for group in self._groups:
             for start in range(0, len(group), width):
-                splits, settings = group[start : start + width], [candidates[p] for p in points]
+                splits = group[start : start + width]
                 try:
-                    yield splits, points, _train(fitter, settings, trials, splits, calibrated)
+                    yield splits, _train(fitter, settings, self._trials, splits, self._calibrated)
                 except KernelError as error:
-                    yield splits, points, error
+                    fitter.progress.add(fitter.data.stack * len(splits) * len(settings))
+                    yield splits, error
+
+
+def batch_shape(fitter: Fitter, settings: Settings, folds: int, each: int = 1) -> tuple[int, int]:
+    """Return how many points, and how many folds of each, train at once, as `each` models each."""
+    (rows, width), classes = fitter.data.X.shape, len(fitter.data.classes)
+    strategy, linear = settings.strategy(classes), settings.kernel == "linear"
+    outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
+    values = run_values(rows, classes if strategy else 1, outputs * width * linear)
+    return search_batch(each * values, rows, folds, fitter.placement)
 
 
 def _alike(trials: Sequence[Trial], by_fold: bool, by_labels: bool) -> list[list[Split]]:
@@ -114,10 +142,10 @@ class Figures:
     def reason(self) -> str:
         return self.notes.reason or "the scores are NaN"
 
-    def add(self, place: tuple[int, int, int], fits: Fits, run: int, values: np.ndarray) -> None:
-        """Score a run, which is a (data set, point, fold), from its decisions on all rows."""
+    def add(self, place: tuple[int, int, int], fits: Fits, run: int, said: Prediction) -> None:
+        """Score a run, which is a (data set, point, fold), from its held-out prediction."""
         evaluator, fold = self._evaluator, self._folds[place[2]]
-        outcome = evaluator.held_out(fits, run, place[1], fold, self._truth, values)
+        outcome = evaluator.held_out(fits, run, fold, self._truth, said)
         if isinstance(outcome, str):
             self.notes.reason = outcome
             return
@@ -127,17 +155,21 @@ class Figures:
             self._outcomes[place] = replace(outcome, source=None)
 
     def score(self, problem: int, points: int | np.ndarray) -> float:
-        """Return the first score of one point, or of a point for each fold, on a data set.
+        """Return the first score of one point, or of a point for each fold, on a data set."""
+        return float(self.compared(problem, [points])[0])
 
-        It is the mean of the folds', or if a fold cannot define it, that of the pooled predictions.
-        """
+    def compared(self, problem: int, choices: Sequence[int | np.ndarray]) -> np.ndarray:
+        """Return the `score` of each of several choices, pooled for all of them or for none."""
         folds = np.arange(len(self._folds))
-        mean = float(self.scores[problem, points, folds, 0].mean())
-        if not math.isnan(mean):
-            return mean
-        places = list(np.broadcast(problem, points, folds))
+        means = np.array([self.scores[problem, points, folds, 0].mean() for points in choices])
+        if not np.isnan(means).any():
+            return means
+        return mean_or_pooled(means, np.array([self._pooled(problem, one) for one in choices]))
+
+    def _pooled(self, problem: int, points: int | np.ndarray) -> float:
+        places = list(np.broadcast(problem, points, np.arange(len(self._folds))))
         if any(place not in self._outcomes for place in places):
-            return mean
+            return math.nan
         first, *_ = self._evaluator.scores.values()
         return self.notes.attempt(first, pooled([self._outcomes[place] for place in places]))
 
@@ -152,12 +184,16 @@ def run_trials(
     """Return the figures of each trial. The evaluator's own folds play no part."""
     sets = fitter.data.stack
     found = [Figures(evaluator, trial, sets, len(candidates)) for trial in trials]
-    for splits, points, fits in train_folds(fitter, candidates, trials, calibrated):
-        if isinstance(fits, KernelError):
-            for trial, _ in splits:
-                found[trial].notes.reason = str(fits)
-            continue
-        runs = zip(product(range(sets), splits, points), fits.decisions(), strict=True)
-        for run, ((problem, (trial, fold), point), values) in enumerate(runs):
-            found[trial].add((problem, point, fold), fits, run, values)
+    schedule = Schedule(fitter, trials, calibrated)
+    for points in schedule.chunks(candidates):
+        for splits, fits in schedule.train([candidates[point] for point in points]):
+            if isinstance(fits, KernelError):
+                for trial, _ in splits:
+                    found[trial].notes.reason = str(fits)
+                continue
+            runs = list(product(range(sets), splits, points))
+            rows = [trials[trial].folds[fold].held_out for _, (trial, fold), _ in runs]
+            for run, said in enumerate(fits.predict(rows)):
+                problem, (trial, fold), point = runs[run]
+                found[trial].add((problem, point, fold), fits, run, said)
     return found

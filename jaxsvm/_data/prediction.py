@@ -1,5 +1,6 @@
 """The scores of trained models on rows of the host, one model or many at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -105,6 +106,20 @@ class Predictor:
         for rows in score_blocks(X.shape[0], self.bias.size):
             decisions[:, rows] = decide(self.outputs(X[rows]), self.multiclass, self.classes)
         return decisions
+
+    def some_outputs(self, X: Matrix, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield models' numbers with their raw scores (outputs, rows), in pieces, rows in order.
+
+        `wanted` has shape (models, rows). All models share the kernel's values, and a row that none
+        wants is not read.
+        """
+        if not (used := wanted.any(axis=0)).all():
+            X, wanted = X[np.flatnonzero(used)], wanted[:, used]
+        paired = self.multiclass == "ovo"
+        for rows in score_blocks(X.shape[0], self.bias.size) if paired else [slice(None)]:
+            outputs = self.outputs(X[rows])
+            for model in np.flatnonzero(wanted[:, rows].any(axis=1)).tolist():
+                yield model, outputs[model].compress(wanted[model, rows], axis=1)
 
     def _times(self, X: Matrix, weights: np.ndarray) -> np.ndarray:
         if self.monomials is None:

@@ -40,8 +40,10 @@ class Progress:
     def part(self, share: float) -> Iterator[None]:
         """Inside, one unit of work counts as this share of a model."""
         outer, self._share = self._share, self._share * share
-        yield
-        self._share = outer
+        try:
+            yield
+        finally:
+            self._share = outer
 
     def unseen(self) -> "Progress":
         """Return a count for inner work, which shows nothing but stops with this one."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsvm._core.kernels import Kernel
-from jaxsvm._core.multiclass import decide, pairs
+from jaxsvm._core.multiclass import pairs
 from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.dataset import Dataset
@@ -170,12 +170,6 @@ class Trained:
         lines = (str(plan.with_stages(stages)) for plan, stages in self.plans)
         origin = "polynomial features as " * (self.monomials is not None)
         return "\n".join(origin + line for line in dict.fromkeys(lines))
-
-    def decisions(self, X: Matrix | None = None) -> np.ndarray:
-        """Return each run's decision values on some rows, by default on the training rows."""
-        if X is None and self.scores is not None:
-            return decide(self.scores, self.multiclass, self.classes)
-        return self.predictor().decisions(self.X if X is None else X)
 
     def predictor(self) -> Predictor:
         """Return the models of all runs."""

@@ -2,9 +2,9 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,22 +14,21 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
 from jaxsvm._api.evaluation import among_seen
-from jaxsvm._api.fitting import Fits, Fitter
+from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold, make_folds
+from jaxsvm._api.inputs import rows_placement
 from jaxsvm._api.scoring import Outcome
-from jaxsvm._api.trials import Trial, train_folds
+from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._core.kernels import numbers_of
-from jaxsvm._core.multiclass import choose, decide, scored_classes, vote
+from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.kernel_checks import KernelError
-from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_data, check_like
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import side_by_side
 from jaxsvm._train.plan import fold_threads
 from jaxsvm._train.settings import Settings
-from jaxsvm._train.trained import Trained
 from jaxsvm.estimators.twins import last_step, with_last_step
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -183,6 +182,7 @@ class _Batch:
         self.steps = with_last_step(clone(self.first), tap)
         self.steps.fit(X, y, **_check_method_params(sweep.X, sweep.params, self.train))
         self.checked = self.svm._check(*tap.given_)
+        self._truth = np.zeros(_num_samples(sweep.X)) if sweep.y is None else np.ravel(sweep.y)
 
     def run(self, runs: list[list[Run]], placement: Placement, progress: Progress) -> None:
         """Train the points, and fill in their runs."""
@@ -202,72 +202,68 @@ class _Batch:
 
         for calibrated, chosen in settings.items():
             points, candidates = list(chosen), list(chosen.values())
-            near = None if any(one.kernel == "precomputed" for one in candidates) else placement
+            near = rows_placement(candidates, placement)
             data = check_data(X, y, weight, candidates[0].task, near=near)
             whole = [Fold.on_all_rows(np.empty(0, int))]
             trial = Trial(make_folds(sweep.splits, data) if self.fold is None else whole)
-            fitter = Fitter(data, placement, progress)
-            for splits, places, fits in train_folds(fitter, candidates, [trial], calibrated):
-                cells = [(points[place], folds[own]) for _, own in splits for place in places]
-                if isinstance(fits, KernelError):
-                    for point, fold in cells:
-                        runs[point][fold].error = fits
-                else:
-                    self._score(fits, cells, runs)
+            schedule = Schedule(Fitter(data, placement, progress), [trial], calibrated)
+            for chunk in schedule.chunks(candidates):
+                for splits, fits in schedule.train([candidates[place] for place in chunk]):
+                    cells = [(points[place], folds[own]) for _, own in splits for place in chunk]
+                    if isinstance(fits, KernelError):
+                        for point, fold in cells:
+                            runs[point][fold].error = fits
+                    else:
+                        self._score(fits, cells, runs)
 
     def _score(self, fits: Fits, cells: list[tuple[int, int]], runs: list[list[Run]]) -> None:
-        started = time.perf_counter()
-        tested = self._sides(fits, cells, held_out=True)
-        trained = self._sides(fits, cells, held_out=False)
-        for number, (point, fold) in enumerate(cells):
-            run = runs[point][fold]
+        started, sweep = time.perf_counter(), self.sweep
+        own = [runs[point][fold] for point, fold in cells]
+        for number, run in enumerate(own):
             run.gap, run.settings = fits.gap(number), fits.trained.settings[number]
-            if why := fits.failures[number]:
-                run.error = ValueError(why)
-                continue
-            run.test_scores = self.sweep.measure(tested(number))
-            run.train_scores = self.sweep.train_scores and self.sweep.measure(trained(number))
-        for point, fold in cells:
-            runs[point][fold].score_time = (time.perf_counter() - started) / len(cells)
+            run.error = ValueError(why) if (why := fits.failures[number]) else None
+        for number, said in enumerate(self._predictions(fits, cells)):
+            if not (run := own[number]).error:
+                side = partial(self._side, fits, number, *cells[number])
+                run.test_scores = sweep.measure(side(True, said[0]))
+                run.train_scores = sweep.train_scores and sweep.measure(side(False, said[1]))
+        for run in own:
+            run.score_time = (time.perf_counter() - started) / len(cells)
 
-    def _sides(
-        self, fits: Fits, cells: list[tuple[int, int]], held_out: bool
-    ) -> Callable[[int], Side]:
-        """Return what gives each run's side. All their decisions are computed at the first call."""
+    def _predictions(
+        self, fits: Fits, cells: list[tuple[int, int]]
+    ) -> Iterator[Sequence[Prediction]]:
+        """Yield what each run says of its held-out rows, and if wanted of its training rows."""
         sweep, data = self.sweep, fits.data
+        votes = any(_counts_votes(sweep.estimators[one], len(data.classes)) for one, _ in cells)
+        sides = [sweep.splits[fold][::-1][: 2 if sweep.train_scores else 1] for _, fold in cells]
+        if self.fold is None:
+            X = None if data.weight.all() else data.X  # the solver scores no row without weight
+            both = fits.predict([np.concatenate(rows) for rows in sides], X, votes)
+            for (test, *_), said in zip(sides, both, strict=True):
+                yield said.of(slice(len(test))), said.of(slice(len(test), None))
+        else:
+            each = (
+                fits.predict([np.arange(len(rows))] * len(cells), self._transformed(rows), votes)
+                for rows in sides[0]
+            )
+            yield from zip(*each, strict=True)
+
+    def _side(
+        self, fits: Fits, run: int, point: int, fold: int, held_out: bool, said: Prediction
+    ) -> Side:
+        sweep, data, (values, chances, winners) = self.sweep, fits.data, said
         one_class = fits.trained.settings[0].task == "one_class"
         classes = scored_classes(data.classes, one_class)
-        truth = np.zeros(_num_samples(sweep.X)) if sweep.y is None else np.ravel(sweep.y)
-
-        @cache
-        def predicted() -> tuple[Matrix | None, np.ndarray, np.ndarray | None]:
-            X = None if data.weight.all() else data.X  # the solver scores no row without weight
-            if self.fold is not None:
-                X = self._transformed(sweep.splits[self.fold][held_out])
-            if fits.trained.multiclass == "ovo":
-                return X, *_decisions_and_winners(fits.trained, data.X if X is None else X)
-            return X, fits.decisions(X), None
-
-        def side(run: int) -> Side:
-            (point, fold), (X, decisions, winners) = cells[run], predicted()
-            train, rows = sweep.splits[fold][0], sweep.splits[fold][held_out]
-            own = rows if self.fold is None else slice(None)
-            values, chances = decisions[run, own].astype(np.float64), fits.probabilities(run, X)
-            if self.fold is None and len(classes) > 2:
-                values = among_seen(values, data.y[train], data.weight[train])
-            svm = last_step(sweep.estimators[point])
-            if getattr(svm, "break_ties", None) is None or (svm.break_ties and len(classes) > 2):
-                labels = choose(values, classes, one_class)
-            else:  # as `SVC.predict` counts the votes
-                labels = classes[vote(values[None], 2) if winners is None else winners[run, own]]
-            chances = None if chances is None else chances[own]
-            outcome = Outcome(
-                truth[rows], labels, values, np.ones(len(rows)), classes, None, chances
-            )
-            fitted = partial(self._fitted, point, fits, run)
-            return Side(outcome, fitted, partial(self._given, rows), rows, point, held_out)
-
-        return side
+        train, rows = sweep.splits[fold][0], sweep.splits[fold][held_out]
+        if self.fold is None and len(classes) > 2:
+            values = among_seen(values, data.y[train], data.weight[train])
+        by_votes = _counts_votes(sweep.estimators[point], len(classes))
+        labels = classes[winners] if by_votes else choose(values, classes, one_class)
+        truth = self._truth[rows]
+        outcome = Outcome(truth, labels, values, np.ones(len(rows)), classes, None, chances)
+        fitted = partial(self._fitted, point, fits, run)
+        return Side(outcome, fitted, partial(self._given, rows), rows, point, held_out)
 
     def _given(self, rows: np.ndarray) -> tuple[Any, Any]:
         """Return some rows of X and y. A precomputed kernel keeps the training columns."""
@@ -287,13 +283,7 @@ class _Batch:
         return with_last_step(copy.copy(self.steps), svm)
 
 
-def _decisions_and_winners(trained: Trained, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Return the decision values of one-vs-one runs, and the class numbers that win the votes."""
-    predictor, classes = trained.predictor(), trained.classes
-    shape = len(trained.bias), X.shape[0]
-    decisions, winners = np.empty((*shape, classes)), np.empty(shape, int)
-    for rows in score_blocks(X.shape[0], trained.bias.size):
-        outputs = predictor.outputs(X[rows])
-        decisions[:, rows] = decide(outputs, "ovo", classes)
-        winners[:, rows] = vote(outputs, classes)
-    return decisions, winners
+def _counts_votes(estimator: BaseEstimator, classes: int) -> bool:
+    """Say whether an estimator's `predict` counts votes, or else follows its decision values."""
+    break_ties = getattr(last_step(estimator), "break_ties", None)
+    return break_ties is not None and not (break_ties and classes > 2)

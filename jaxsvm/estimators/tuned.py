@@ -17,7 +17,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm._api.evaluation import pooled
+from jaxsvm._api.evaluation import mean_or_pooled, pooled
 from jaxsvm._api.grids import default_grid
 from jaxsvm._api.scoring import (
     ONE_SIDED,
@@ -197,8 +197,8 @@ class _Search(GridSearchCV):
         }
         for name in self._scores:
             means = results[f"mean_test_{name}"]
-            if np.isnan(means[list(together)]).any():
-                means[list(together)] = [values[name] for values in together.values()]
+            own = [together.get(point, {}).get(name, np.nan) for point in range(len(points))]
+            means[:] = mean_or_pooled(means, np.array(own))
         if np.isnan(scores := results["mean_test_score"]).all():
             raise ValueError(
                 "no point of the grid gave a score: the held-out rows do not define it"

@@ -57,6 +57,33 @@ def test_nested_folds_choose_without_their_held_out_rows(two, groups):
         assert ours.scores[fold] == pytest.approx(search.score(X[test], y[test]))
 
 
+def test_a_nested_choice_pools_all_its_points_or_none(two):
+    def metric(y, predicted):
+        """On one class, perfect for a model that always says 0, and undefined for any other."""
+        return np.mean(y == predicted) if len(set(y)) > 1 else np.nan if predicted.any() else 1.0
+
+    X, y = two
+    rows = np.arange(60)
+    inner, grid = peer.PredefinedSplit(2 * y + rows % 2), {"C": [1e-4, 3.0]}
+    options = {"kernel": "rbf", "gamma": 0.2, "class_weight": {0: 2, 1: 1}, "scoring": metric}
+    nested = jaxsvm.cross_validate(X, y, cv=[(rows, rows)], grid=grid, inner_cv=inner, **options)
+    assert nested.best_params == [{"C": 3.0}]
+
+
+def test_pairs_predict_the_held_out_rows_in_any_order_and_in_blocks(three, monkeypatch):
+    X, y = three
+    tests = [np.r_[50:30:-1, 40, 40], np.r_[3, 59, 0:20:2, 45]]
+    cv = [(np.setdiff1d(np.arange(60), test), test) for test in tests]
+    monkeypatch.setattr("jaxsvm._data.prediction.BLOCK_SCORES", 64)
+    result = jaxsvm.cross_validate(X, y, cv=cv, scoring=["neg_log_loss", "accuracy"], **RBF)
+    for fold, (train, test) in enumerate(cv):
+        weight = np.bincount(train, minlength=60)
+        model = jaxsvm.fit(X, y, sample_weight=weight, probability=True, **RBF)
+        expected = -log_loss(y[test], model.predict_proba(X[test]))
+        assert result.scores[fold] == pytest.approx(expected, rel=1e-3)
+        assert result.results["accuracy"][fold] == pytest.approx(model.score(X[test], y[test]))
+
+
 def test_each_data_set_of_a_stack_scores_as_it_does_alone(two):
     X, y = two
     stack = np.array([X, 100 + 30 * X[::-1], X**2, np.sin(X) / 50])

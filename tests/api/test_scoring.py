@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn import metrics, svm
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
 
 from jaxsvm import fit, grid_search
+from jaxsvm._api.scoring import Outcome, UndefinedScoreError, scorers
 from jaxsvm.cli import command
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
@@ -215,3 +218,26 @@ def test_the_built_in_names_need_no_scikit_learn():
         "assert 'sklearn' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_scores_warnings_are_errors_in_its_own_thread_alone():
+    """The other thread's `catch_warnings` ends last, and so restores the filters of the score."""
+    other = warnings.catch_warnings()
+
+    def warn():
+        other.__enter__()
+        warnings.warn("not the score's", stacklevel=1)
+
+    def metric(y, predicted):
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(warn).exception() is None
+        warnings.warn("made up", stacklevel=1)
+        return 0.0
+
+    ones, classes = np.ones(2), np.arange(2)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        with pytest.raises(UndefinedScoreError, match="made up"):
+            scorers(metric, classes)["metric"](Outcome(ones, ones, ones, ones, classes))
+        other.__exit__(None, None, None)
+        warnings.warn("later", stacklevel=1)
+    assert [str(one.message) for one in shown] == ["not the score's", "later"]

@@ -19,6 +19,8 @@ from sklearn.model_selection import (
 )
 
 from jaxsvm import ConvergenceWarning, Descent, DualAscent, fit, grid_search, solve
+from jaxsvm._data.kernel_checks import KernelError
+from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trainer import Trainer
 
@@ -194,6 +196,14 @@ def test_the_bar_counts_every_model_when_asked(two, capsys):
     assert capsys.readouterr() == ("", "")
     grid_search(*two, CS, cv=FOLDS, progress=True)
     assert "7/7 models" in capsys.readouterr().err
+
+
+def test_the_bar_ends_though_work_that_counted_as_a_share_fails(capsys):
+    with Progress(2, True) as bar:
+        with pytest.raises(KernelError), bar.part(1 / 6):
+            raise KernelError("no model")
+        bar.add(2)
+    assert "2/2 models" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("train", [fit, solve])

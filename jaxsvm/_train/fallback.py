@@ -1,17 +1,27 @@
-"""Take cells through the stages of a plan, until each is proven."""
+"""Take cells through the stages of a plan, until each is proven or at least beats a constant."""
 
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxsvm._core.problem import Solution
+from jaxsvm._core.intercept import best_shift
+from jaxsvm._core.operators import Dense
+from jaxsvm._core.problem import Penalty, Solution
 from jaxsvm._core.pytrees import index
+from jaxsvm._core.roundoff import Magnitudes
+from jaxsvm._data.dataset import FLOAT64
+from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.loops import MarkDeclined
+from jaxsvm._runtime.programs import compiled
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._solvers.cells import Cell
+from jaxsvm._solvers.cells import Cell, Shared, solve_cells
+from jaxsvm._solvers.lagrangian.solver import Lagrangian
 from jaxsvm._train.batch import Batch
 from jaxsvm._train.plan import Stage
 from jaxsvm._train.proof import prove_cells
@@ -21,6 +31,8 @@ SLOWER = (
     "this version of JAX does not compile coordinate descent as one kernel, so a slower solver "
     "runs in its place: upgrade jaxsvm, or go back to jax 0.12.2"
 )
+CONSTANT_TOL, CONSTANT_STEPS = 1e-9, 300
+"""How exactly the best constant scores of several classes are found."""
 
 Run = Callable[[Batch, Stage, Cell, Solution, Progress], Results]
 
@@ -64,7 +76,7 @@ def solve_in_stages(
             aims[missed], near_miss[missed] = np.where(room > 0, room / 2, aims[missed]), room > 0
     if not fixed and len(left_over := np.flatnonzero(unproven)):
         prove(left_over)
-        if batch.frozen is None:
+        if batch.frozen is None and not cells.loss.homogeneous:  # which has no constant model
             _at_least_constant(batch, ran[-1], index(cells, left_over), left_over, best, progress)
         progress.add(len(left_over))
     return ran
@@ -75,8 +87,34 @@ def _at_least_constant(
 ) -> None:
     """Replace the models of some cells by the best constant, where that is better."""
     own = best.take(numbers).solution
-    blank = Results.blank(len(numbers), batch.plan.shape, own.scores.dtype).solution
-    blank = replace(blank, gap=0 * own.gap)
-    constant: Any = prove_cells(batch, stage, cells, blank, progress, blank=True)
-    better = np.flatnonzero((constant.objective < own.objective) & np.isfinite(constant.gap))
+    found = Results.blank(len(numbers), batch.plan.shape, FLOAT64).solution
+    found.gap[:] = 0 * own.gap
+    with batch.scope(double=True) as placement:
+        shared = batch.shared(None, Magnitudes(0.0, None, 0.0), FLOAT64, placement)  # type: ignore[arg-type]
+        for place in range(len(numbers)):
+            cell = placement.put(index(cells, place))
+            found.bias[place] = fetch(compiled(constant_intercepts)(shared, cell))
+    constant: Any = prove_cells(batch, stage, cells, found, progress)
+    better = np.flatnonzero(beats(constant, own))
     best.assign(numbers[better], index(constant, better))
+
+
+def beats(constant: Any, own: Any) -> np.ndarray:
+    """Mark the constant models that are better than the cells' own."""
+    return (constant.objective < own.objective) & np.isfinite(constant.gap)
+
+
+def constant_intercepts(shared: Shared, cell: Cell) -> Array:
+    """Return the intercepts of the best model without weights. The rows are not read."""
+    problem, outputs = cell.problem(shared), cell.loss.shape[0]
+    zeros = jnp.zeros((outputs, len(problem.y)))
+    if not problem.intercept or problem.loss.has_rho:  # the proof finds the intercept along with ρ
+        return zeros[:, 0]
+    if outputs == 1:
+        return best_shift(problem, zeros)
+    empty = Dense(zeros[:1].T)
+    shared = replace(shared, operator=empty, magnitudes=Magnitudes.of(empty))
+    loss = replace(cell.loss, C=1.0)  # which has no say in them
+    cell = replace(cell, loss=loss, penalty=Penalty(), tol=CONSTANT_TOL, max_iter=CONSTANT_STEPS)
+    cells = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], cell)
+    return solve_cells(Lagrangian(), shared, cells, CONSTANT_STEPS, kept=1)[0].bias[0]

@@ -615,8 +615,8 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
         return 0
     if job.wide:  # there the rival's cost grows faster with C
         return math.inf
-    if job.lasso:  # it adapts to C and to the rows' lengths, and only Newton's method beats it
-        return 0 if job.unscaled or rival.solver.newton_rows else math.inf  # type: ignore[attr-defined]
+    if job.lasso:  # its steps adapt to C and to the rows' lengths
+        return 0 if rival.double else math.inf
     # No multiplier of a squared loss rests on an upper bound, so shrinking drops few.
     if rival.double or (job.loss.squared and dense):
         return 0

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxsvm._core.certificate import Candidate, candidate, prove
-from jaxsvm._core.intercept import best_shift
 from jaxsvm._core.operators import Dense, Known, Operator, Widened
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import assign, index
@@ -29,12 +28,9 @@ FEWEST_WIDENED_ROWS = 256
 
 
 def prove_cells(
-    batch: Batch, stage: Stage, cells: Cell, found: Any, progress: Progress, blank: bool = False
+    batch: Batch, stage: Stage, cells: Cell, found: Any, progress: Progress
 ) -> Solution:
-    """Return solutions with their proofs. `stage` is the last that ran on the batch.
-
-    If they are `blank`, a lone intercept is first moved to the best constant.
-    """
+    """Return solutions with their proofs. `stage` is the last that ran on the batch."""
     plan, count = batch.plan, len(found.gap)
     width, outputs = plan.proof_width(count), plan.shape.loss.shape[0]
     with batch.scope(double=True) as placement:
@@ -51,6 +47,7 @@ def prove_cells(
             def some(start: int) -> None:
                 chosen = np.minimum(np.arange(start, start + width), length - 1)
                 part = fetch(program(shared, placement.put_cells(index(arguments, chosen))))
+                progress.add(0)
                 with lock:
                     whole[:] = whole or [jax.tree.map(lambda leaf: _room(leaf, length), part)]
                 assign(whole[0], slice(start, start + width), index(part, slice(length - start)))
@@ -60,8 +57,6 @@ def prove_cells(
             return whole[0]
 
         model = replace(found, coefficients=None, scores=None)
-        if blank and outputs == 1 and plan.job.intercept and not plan.job.loss.has_rho:
-            model = replace(model, bias=over(_best_constant, cells))
         if operator is not None:
             proven = over(_prove, cells, model)
         else:
@@ -107,10 +102,12 @@ def _known(batch: Batch, model: Any) -> Operator:
     coefficients = model.coefficients.reshape(-1, len(rows))
     if model.weights is None:
         return Known(dataset.products(rows, coefficients).reshape(shape))  # type: ignore[arg-type]
-    scores = dataset.scores(rows, model.weights.reshape(len(coefficients), -1))
+    weights, features = model.weights.reshape(len(coefficients), -1), dataset.X.shape[1]
+    scores = dataset.scores(rows, weights[:, :features])  # the rest is padding
     # The dual holds the square of a sum over all rows, whose terms in a raw column are huge.
     coefficients = coefficients.astype(np.longdouble if batch.plan.job.unscaled else FLOAT64)
-    pull = dataset.adjoint(rows, coefficients).astype(FLOAT64).reshape(model.weights.shape)
+    pull = np.zeros(model.weights.shape)
+    pull[..., :features] = dataset.adjoint(rows, coefficients).reshape(*shape[:2], features)
     sums = coefficients.sum(axis=1).astype(FLOAT64).reshape(shape[:2])
     fineness = float(np.finfo(coefficients.dtype).eps / np.finfo(FLOAT64).eps)
     return Known(scores.reshape(shape), pull, sums, fineness)  # type: ignore[arg-type]
@@ -118,11 +115,6 @@ def _known(batch: Batch, model: Any) -> Operator:
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:
     return replace(prove_cell(shared, *arguments), multipliers=None)  # type: ignore[arg-type]
-
-
-def _best_constant(shared: Shared, arguments: tuple[Cell]) -> jax.Array:
-    problem = arguments[0].problem(shared)
-    return best_shift(problem, 0 * problem.y[None])
 
 
 def _candidate(shared: Shared, arguments: tuple[Cell, Solution]) -> Candidate:

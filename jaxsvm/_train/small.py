@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxsvm._core.kernels import KernelRows
 from jaxsvm._core.problem import Solution
-from jaxsvm._core.pytrees import index, over_first_axis
+from jaxsvm._core.pytrees import assign, index, over_first_axis
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._data.dataset import FLOAT64, Dataset
 from jaxsvm._runtime.hosts import fetch
@@ -22,6 +22,7 @@ from jaxsvm._runtime.threads import one_at_a_time, serial_lapack, side_by_side
 from jaxsvm._solvers.base import Solver
 from jaxsvm._solvers.cells import Cell, Shared, prove_cell, solve_cells
 from jaxsvm._train.batch import Labels
+from jaxsvm._train.fallback import beats, constant_intercepts
 from jaxsvm._train.plan import SMALL_STEPS, Plan
 from jaxsvm._train.results import Results
 
@@ -55,7 +56,15 @@ def solve_small(
         own = index(cells, np.ix_(down, across))
         own = replace(own, max_iter=np.where(live, own.max_iter, 0.0))
         shared = _shared(dataset, plan, down, rows[down], labels.of(rows[down], real[down]))
-        solution, history = fetch(program(stage.solver, *placement.put((shared, own))))
+        arguments = placement.put((shared, own))
+        solution, history = fetch(program(stage.solver, *arguments))
+        spent = np.count_nonzero(~np.isnan(history), axis=-1) >= own.max_iter
+        cut_short = live & spent & (own.max_iter > 0) & (solution.gap > own.tol)
+        if cut_short.any() and not own.loss.homogeneous:  # no later stage will see them
+            constant = fetch(program(None, *arguments))[0]
+            better = cut_short & beats(constant, solution)
+            solution = jax.tree.map(np.array, solution)
+            assign(solution, better, index(constant, better))
         solution, history = index((solution, history), live)
         longest = np.count_nonzero(~np.isnan(history).all(axis=0))
         results = Results(solution, history[:, :longest], np.ones(len(history), bool))
@@ -88,17 +97,26 @@ def _shared(
     return Shared(operator, sizes, targets, weights, plan.job.intercept)  # type: ignore[arg-type]
 
 
-def _solve(solver: Solver, shared: Shared, cells: Cell, *, in_turn: bool) -> tuple[Solution, Array]:
-    def solve(shared: Shared, cells: Cell) -> tuple[Solution, Array]:
+def _solve(solver: Solver | None, shared: Shared, cells: Cell, *, in_turn: bool) -> Any:
+    """Return the proven solutions and their histories. Without a solver, the best constants."""
+
+    def solve(shared: Shared, cells: Cell) -> tuple[Solution, Array | None]:
         if isinstance(shared.operator, KernelRows):
             shared = replace(shared, operator=shared.operator.stored())
         elif shared.operator.width is not None:
             sizes = shared.magnitudes
             sizes = replace(Magnitudes.of(shared.operator), offset=sizes.offset, level=sizes.level)
             shared = replace(shared, magnitudes=sizes)
-        found, history = solve_cells(solver, shared, cells, SMALL_STEPS, SMALL_STEPS)
+        if solver is None:
+            found, history = over_first_axis(partial(_constant, shared), cells), None
+        else:
+            found, history = solve_cells(solver, shared, cells, SMALL_STEPS, SMALL_STEPS)
         return over_first_axis(partial(prove_cell, shared), cells, found), history
 
     if in_turn:
         return lax.map(lambda subset: solve(*subset), (shared, cells))
     return over_first_axis(solve, shared, cells)
+
+
+def _constant(shared: Shared, cell: Cell) -> Solution:
+    return replace(cell.problem(shared).blank(), bias=constant_intercepts(shared, cell))

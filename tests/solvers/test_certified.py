@@ -177,11 +177,29 @@ def test_max_iter_stops_every_stage_with_a_true_gap(two, keywords):
     assert_honest(model, *two, C=100, **keywords)
 
 
-def test_a_model_that_was_cut_short_is_no_worse_than_the_best_constant(two):
-    y = np.arange(60) % 4 == 0
+@pytest.mark.parametrize(
+    ("data", "keywords"),
+    [("two", {}), ("two", {"solver": "coordinate"}), ("three", {"solver": "coordinate"})],
+    ids=str,
+)
+def test_a_model_that_was_cut_short_is_no_worse_than_the_best_constant(request, data, keywords):
+    X, y = request.getfixturevalue(data)
+    y = np.where(np.arange(len(y)) % 4, 0, y)[::-1]
     with pytest.warns(ConvergenceWarning):
-        model = fit(100 * two[0], y, C=100, tol=1e-9, max_iter=1, solver="coordinate")
-    assert model.objective <= 100 * 2 * y.sum() * (1 + 1e-9)
+        model = fit(100 * X, y, C=100, tol=1e-9, max_iter=1, **keywords)
+    assert model.objective <= optimum(0 * X, y, C=100) * (1 + 1e-7)
+    assert_honest(model, 100 * X, y, C=100)
+
+
+def test_a_raw_column_among_padded_ones_is_proven():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2100, 17))
+    y = X[:, 0] + X[:, 1] + rng.normal(size=2100) > 0
+    model = fit(X * np.r_[1e6, np.ones(16)], y)
+    assert model.converged
+    # The raw column's weight costs nothing, and at most ½w² more in the scaled problem.
+    scaled = optimum(X, y)
+    assert scaled - (1e6 * model.weights[0]) ** 2 / 2 <= model.objective <= scaled * (1 + 1e-4)
 
 
 def test_many_small_classes_agree_with_svc():

@@ -54,8 +54,9 @@ def solve_small(
         live = (down < subsets)[:, None] & (across < count)
         down, across = np.minimum(down, subsets - 1), np.minimum(across, count - 1)
         own = index(cells, np.ix_(down, across))
-        own = replace(own, max_iter=np.where(live, own.max_iter, 0.0))
-        shared = _shared(dataset, plan, down, rows[down], labels.of(rows[down], real[down]))
+        shared = _shared(dataset, plan, down, rows[down], real[down], labels, own)
+        places = np.broadcast_to(np.arange(width.cells, dtype=np.int32), live.shape)
+        own = replace(own, max_iter=np.where(live, own.max_iter, 0.0), fold=places, target=places)
         arguments = placement.put((shared, own))
         solution, history = fetch(program(stage.solver, *arguments))
         spent = np.count_nonzero(~np.isnan(history), axis=-1) >= own.max_iter
@@ -77,9 +78,18 @@ def solve_small(
 
 
 def _shared(
-    dataset: Dataset, plan: Plan, subsets: np.ndarray, rows: np.ndarray, labels: Labels
+    dataset: Dataset,
+    plan: Plan,
+    subsets: np.ndarray,
+    rows: np.ndarray,
+    real: np.ndarray,
+    labels: Labels,
+    cells: Any,
 ) -> Shared:
-    """Return the data of some subsets, each leaf with a first axis over them."""
+    """Return the data of some subsets, each leaf with a first axis over them.
+
+    Each cell gets its own targets and weights, so that any number of folds shares the program.
+    """
     if (width := plan.shape.width) is None:
         tiles = dataset.tiles(FLOAT64)
         kernel = jax.tree.map(lambda leaf: leaf[subsets] if np.ndim(leaf) else leaf, tiles.kernel)
@@ -93,7 +103,8 @@ def _shared(
         sizes = Magnitudes(np.zeros(rows.shape), None, np.zeros(rows.shape), offset)  # type: ignore[arg-type]
     alike = {"offset": sizes.offset, "level": 2 * UNIT * labels.level, "rounded_to": 0.0}
     sizes = replace(sizes, **{k: np.full((len(rows), *np.shape(v)), v) for k, v in alike.items()})
-    targets, weights = (table.swapaxes(0, 1) for table in (labels.targets, labels.weights))
+    targets = labels.targets[cells.target[..., None], rows[:, None]]
+    weights = labels.weights[cells.fold[..., None], rows[:, None]] * real[:, None]
     return Shared(operator, sizes, targets, weights, plan.job.intercept)  # type: ignore[arg-type]
 
 

@@ -66,6 +66,8 @@ NEWTON_ONLY_UNKNOWNS = 128
 """On a Gram matrix with so few unknowns, the Lagrangian solver needs only its Newton stage."""
 SMALL_STEPS, SMALL_BATCH_ENTRIES = 100, 2**20
 """The steps after which a small problem goes on in a pool, and the numbers that a batch holds."""
+COMMON_CELLS, SLIGHT_BATCH_ENTRIES = 16, 2**16
+"""Searches share a CPU's program of at least so many cells, if those hold only so many numbers."""
 MOST_TURNS = 16
 """A CPU takes so many larger subsets in one call, one after another in the same memory."""
 
@@ -318,6 +320,9 @@ class Plan:
         if self.placement.on_cpu:
             most = max(1, min(max(most, MOST_TURNS), self.job.subsets // 4))
             subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
+            common = max(COMMON_CELLS, rounded_up(cells, 1))
+            slight = common * cost.held <= min(SLIGHT_BATCH_ENTRIES, room)
+            cells = common if slight and cells > subsets == 1 else cells
         else:  # all step together, and so would any padding
             subsets = math.ceil(self.job.subsets / math.ceil(self.job.subsets / most))
         in_turn = self.placement.on_cpu and subsets > 1

@@ -52,6 +52,15 @@ def test_new_values_in_a_grid_compile_nothing(two, compiles, key, keywords):
     assert not compiles
 
 
+@pytest.mark.usefixtures("on_cpu")
+def test_small_searches_of_other_sizes_compile_nothing(two, compiles):
+    grid_search(*two, {"C": [0.01, 0.1]}, cv=3)
+    compiles.clear()
+    grid_search(*two, {"C": [0.01, 0.1, 1]}, cv=5)
+    grid_search(*two, {"C": [1]}, cv=2)
+    assert not compiles
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [

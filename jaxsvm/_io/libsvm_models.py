@@ -17,7 +17,7 @@ import scipy.sparse
 
 from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction, numbers_of
-from jaxsvm._core.multiclass import by_pair, pairs, pairs_by_class
+from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._io.readers.libsvm import parse_rows
 from jaxsvm._runtime.files import FilePath, write_whole
 
@@ -169,7 +169,7 @@ def read_libsvm_model(path: FilePath, least_width: int) -> Model:
     vectors.resize(len(support), max(vectors.shape[1], columns_read, least_width))
     weights = None
     if kind == "linear":
-        weights = vectors.T @ (coefficients if own is None else by_pair(coefficients, own))
+        weights = vectors.T @ coefficients if own is None else _weights(vectors, coefficients, own)
     elif kind != "precomputed" and vectors.nnz >= _SPARSE_BELOW * math.prod(vectors.shape) > 0:
         vectors = vectors.toarray()
     return Model(
@@ -195,6 +195,17 @@ def read_libsvm_model(path: FilePath, least_width: int) -> Model:
         calibration=calibration,
         uses_nu=svm_type.startswith("nu"),
     )
+
+
+def _weights(
+    vectors: scipy.sparse.csr_array, coefficients: np.ndarray, own: np.ndarray
+) -> np.ndarray:
+    """Return the weights of every pair. A vector adds only to the pairs of its own class."""
+    numbers, _ = pairs_by_class(coefficients.shape[1] + 1)
+    weights = np.zeros((math.comb(len(numbers), 2), vectors.shape[1]))
+    for k, places in enumerate(numbers):
+        weights[places] += coefficients[own == k].T @ vectors[own == k]
+    return weights.T
 
 
 def _svm_type(model: Model) -> str:
@@ -230,7 +241,7 @@ def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.nda
         serials = np.array(dict(model.notes).get("serials", "").split(), int)
         vectors = (serials[model.support] if len(serials) else model.support + 1)[:, None]
     own = (coefficients[:, 0] > 0).astype(int) if own is None else own
-    return scipy.sparse.csr_array(vectors), coefficients, own
+    return scipy.sparse.csr_array(vectors).sorted_indices(), coefficients, own
 
 
 def _vector_lines(
@@ -240,13 +251,13 @@ def _vector_lines(
     given = model.kernel is not None and model.kernel.kind == "precomputed"
     base = 0 if given else int(dict(model.notes).get("index_base", 1))
     ends = {base: 0, base + model.n_features - (not given): 0}
-    indices, values = (vectors.indices + base).tolist(), vectors.data.tolist()
-    for own, (start, stop) in zip(coefficients, itertools.pairwise(vectors.indptr), strict=True):
-        entries = ends | dict(zip(indices[start:stop], values[start:stop], strict=True))
-        yield " ".join(
-            [*map(str, own.tolist()), *(f"{i}:{entries[i]:.17g}" for i in sorted(entries))]
-        )
-        ends = {}
+    for own, bounds in zip(coefficients, itertools.pairwise(vectors.indptr), strict=True):
+        row = slice(*bounds)
+        entries = np.column_stack([vectors.indices[row] + base, vectors.data[row]])
+        if ends:
+            entries, ends = np.array(sorted((ends | dict(entries)).items())), {}
+        form = " ".join(["%.17g"] * len(own) + ["%d:%.17g"] * len(entries))
+        yield form % (*own.tolist(), *entries.ravel().tolist())
 
 
 def _header(lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:

@@ -87,6 +87,8 @@ def search(
         if held_out and held_out.y is None:
             raise ValueError("there are no labels to score against")
     if model_format == "libsvm":
+        if len(data.classes) > 2:  # the only form that it holds
+            values = {"multiclass": ["ovo"]} | values
         for one in values.get("multiclass", [None]):
             strategy = replace(settings, multiclass=one).strategy(len(data.classes))
             check_writable(data.classes, strategy, data.targets, bool(scale), kernel)
@@ -102,7 +104,8 @@ def search(
         grid = grid or {"kernel": [kernel]}
     shared = {key: one[0] for key, one in values.items() if key not in grid}
     shared |= {"loss": settings.loss, "progress": progress, "scale": scale}
-    shared["probability"] = probability or any(s.needs_probabilities for s in scores.values())
+    calibrates = any(score.needs_probabilities for score in scores.values())
+    shared["probability"] = probability or calibrates
     if class_weight:
         shared["class_weight"] = _by_class(class_weight, data.classes)
     if grid:
@@ -135,7 +138,8 @@ def search(
     if plot:
         _draw(found, plot)
     if held_out and not grid:
-        click.echo(_score(best, held_out, scores, best.decision_function(held_out.X)))
+        chances = best.predict_proba(held_out.X) if calibrates else None
+        click.echo(_score(best, held_out, scores, best.decision_function(held_out.X), chances))
 
 
 def predict(
@@ -175,10 +179,10 @@ def predict(
         if table.y is None and (target or scoring):
             raise ValueError(f"there are no labels{f' in a column {target!r}' if target else ''}")
         decisions = trained.decision_function(table.X)
-        score = None if table.y is None else _score(trained, table, scores, decisions)
+        chances = trained.predict_proba(table.X) if wanted else None
+        score = None if table.y is None else _score(trained, table, scores, decisions, chances)
     predicted = choose(decisions, trained.classes, trained.loss == "one_class")
-    blocks = [predicted, *[decisions] * decision_values]
-    blocks += [trained.predict_proba(table.X)] if probabilities else []
+    blocks: list[Any] = [predicted, *[decisions] * decision_values, *[chances] * probabilities]
     columns = [column for block in blocks for column in block.reshape(len(block), -1).T.tolist()]
     lines = _csv(zip(*columns, strict=True))
     if output:
@@ -277,8 +281,14 @@ def _scores(scoring: str | None, pos_label: str | None, classes: np.ndarray) -> 
     return scorers(names or None, classes)
 
 
-def _score(model: Model, table: Table, scores: dict[str, Score], decisions: np.ndarray) -> str:
-    """Describe the score of the decisions that a model made on a table's rows."""
+def _score(
+    model: Model,
+    table: Table,
+    scores: dict[str, Score],
+    decisions: np.ndarray,
+    chances: np.ndarray | None,
+) -> str:
+    """Describe the score of the decisions, and any probabilities, of a model on a table's rows."""
     one_class, y = model.loss == "one_class", table.y
     classes = scored_classes(model.classes, one_class)
     if classes.dtype == bool and y is not None and y.dtype.kind == "U":
@@ -287,8 +297,6 @@ def _score(model: Model, table: Table, scores: dict[str, Score], decisions: np.n
     if len(classes) and len(unknown := y[~np.isin(y, classes)]):
         message = f"{len(unknown)} labels, such as {unknown[0].item()!r}, are not the model's"
         warnings.warn(f"{message} and count as errors", stacklevel=2)
-    wanted = any(score.needs_probabilities for score in scores.values())
-    chances = model.predict_proba(table.X) if wanted else None
     predicted = choose(decisions, classes, one_class)
     outcome = Outcome(y, predicted, decisions, np.ones(len(y)), classes, None, chances)
     parts = []

@@ -175,6 +175,15 @@ def test_the_command_writes_and_reads_them(path, tmp_path):
     assert (refused.stdout, "cannot hold a scaling" in refused.stderr) == ("", True)
 
 
+def test_the_command_trains_linear_classes_in_the_form_that_the_format_holds(path, tmp_path):
+    np.savez(train := tmp_path / "train.npz", X=X, y=THREE)
+    words = f"search {train} --kernel linear -C 1 -m {path} --model-format libsvm"
+    assert "(ovo)" in CliRunner().invoke(command, words).stdout
+    assert_libsvm_agrees(jaxsvm.fit(X, THREE, multiclass="ovo"), path, "linear")
+    refused = CliRunner().invoke(command, f"{words} --set multiclass=ovr")
+    assert "cannot hold multiclass='ovr'" in refused.stderr
+
+
 @pytest.fixture
 def hand(path):
     path.write_text(HAND)

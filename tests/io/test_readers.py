@@ -254,6 +254,11 @@ def test_bad_csv_names_file_place_and_cause(reading, content, message):
         reading(content, KIND)
 
 
+def test_a_target_with_units_is_not_told_to_be_named(reading):
+    with pytest.raises(ValueError, match=r"line 2: column 'price' has '\$5'.*bare numbers there$"):
+        reading("a,price\n1,$5\n", Layout("price", labels="numbers"))
+
+
 @pytest.mark.parametrize("name", ["data.gz", "data.bz2", "data.xz", "data.npz"])
 def test_a_broken_archive_is_named(reading, name):
     with pytest.raises(ValueError, match=name):

@@ -47,8 +47,9 @@ def read_csv(path: Path, layout: Layout) -> Table:
                 )
 
     X = np.empty((len(features), len(cells)))
+    advice = "Name it with --target if it holds the labels, or else with --ignore"
     for values, place in zip(X, features, strict=True):
-        values[:] = _numbers(cells[place], header[place], layout.decimal)
+        values[:] = _numbers(cells[place], header[place], layout.decimal, advice)
     if layout.header:
         layout = replace(layout, names=tuple(header[place] for place in features))
     if target is None or (layout.width is not None and cells[target].isna().all()):
@@ -222,7 +223,8 @@ def _listed(names: list[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + ", …" * (len(names) > 12)
 
 
-def _numbers(column: "pd.Series", name: str, decimal: str) -> np.ndarray:
+def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.ndarray:
+    """Return a column's finite numbers. `if_text` is the advice where it holds none."""
     import pandas as pd
 
     values = column
@@ -239,14 +241,14 @@ def _numbers(column: "pd.Series", name: str, decimal: str) -> np.ndarray:
         elif isinstance(cell, str) and is_number(re.sub(r"[.,'’\s](?=[0-9]{3})", "", cell)):
             cause += ". Write it with no thousands separators"
         elif bad.all() and isinstance(cell, str):
-            cause += ". Name it with --target if it holds the labels, or else with --ignore"
+            cause += f". {if_text}"
         raise ValueError(f"line {line}: column {name!r} {cause}")
     return values
 
 
 def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
     if layout.labels == "numbers":
-        values = _numbers(column, name, layout.decimal)
+        values = _numbers(column, name, layout.decimal, "This model needs bare numbers there")
         whole = column.str.fullmatch(r"-?[0-9]{1,18}").all()  # a float would round large labels
         return column.to_numpy(np.int64) if whole else values
     column = column.fillna("").str.strip().str.normalize("NFC")

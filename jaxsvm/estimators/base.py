@@ -50,7 +50,7 @@ class Estimator:
             check_classification_targets(y)
         weight = np.asarray(1 if sample_weight is None else sample_weight)
         if weight.dtype.kind in "if" and weight.size and (weight <= 0).all():
-            raise ValueError("nothing is left to train on: the rows have zero or negative weights")
+            raise ValueError("Invalid input - all samples have zero or negative weights.")
         if weight.dtype.kind in "if" and (weight < 0).any():
             warnings.warn("rows with a negative sample_weight are left out", stacklevel=3)
             weight = weight.clip(min=0)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, Regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import NAMED_KERNELS, numbers_of
@@ -92,7 +92,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         self._training_rows = X if callable(self.kernel) else None
         if not callable(self.kernel):
             return super()._check(X, y, sample_weight)
-        checked = super()._check(self.kernel(X, X), y, sample_weight)
+        checked = super()._check(self._kernel_matrix(X), y, sample_weight)
         del self.n_features_in_  # that of the kernel matrix; the rows may be any objects
         return checked
 
@@ -100,8 +100,20 @@ class _KernelEstimator(Estimator, KernelParameters):
         """Return what the model predicts from."""
         check_is_fitted(self, "model_")
         if callable(self.kernel):
-            return check_matrix(self.kernel(X, self._training_rows), "the kernel's matrix")
+            return check_matrix(self._kernel_matrix(X), "the kernel's matrix")
         return validate_data(self, X, reset=False, **ARRAYS)
+
+    def _kernel_matrix(self, X: Any) -> Matrix:
+        """Call the kernel function on these rows and the training rows."""
+        assert callable(self.kernel)
+        matrix = self.kernel(X, self._training_rows)
+        wanted = _num_samples(X), _num_samples(self._training_rows)
+        if np.shape(matrix) != wanted:
+            raise ValueError(
+                f"the kernel function gave shape {np.shape(matrix)}, not {wanted}: it takes two "
+                "sets of rows, and must return a value for each pair"
+            )
+        return matrix
 
     def _adopt(self, model: Model, X: Matrix, y: np.ndarray, weight: np.ndarray) -> None:
         super()._adopt(model, X, y, weight)
@@ -149,7 +161,9 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         """Return the probability of each class, shape (rows, classes)."""
         X = self._rows(X)
         if self.model_.calibration is None:
-            raise NotFittedError("it was fitted without probability=True: fit it again")
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False: fit it again"
+            )
         return self.model_.predict_proba(X)
 
     @available_if(_wants_probabilities)
@@ -212,6 +226,16 @@ class SVC(_Classifier):
     """
 
     C: float = 1.0
+
+    def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
+        X, y, weight = super()._check(X, y, sample_weight)
+        counted = y[weight > 0]
+        if (counted == counted[0]).all() and (y != counted[0]).any():
+            raise ValueError(
+                "Invalid input - all samples with positive weights belong to the same class, "
+                f"{counted[0]}: a classifier needs at least two"
+            )
+        return X, y, weight
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         return super()._keywords(y) | {"C": self.C}

@@ -157,6 +157,12 @@ def test_weights_that_leave_no_row_are_named():
         SVR().fit(*DIABETES, -np.ones(60))
 
 
+def test_weights_that_leave_one_class_are_refused():
+    X, y = WINE
+    with pytest.raises(ValueError, match="belong to the same class, 2"):
+        SVC().fit(X, y, y == 2)
+
+
 def test_a_class_without_weight_keeps_its_column():
     X, y = WINE
     svc = SVC().fit(X, y, y != 1)
@@ -241,7 +247,7 @@ def test_probabilities_are_there_only_on_request():
     X, y = CANCER
     svc = SVC().fit(X, y)
     assert not hasattr(svc, "predict_proba")
-    with pytest.raises(NotFittedError, match="without probability=True"):
+    with pytest.raises(NotFittedError, match="with probability=False"):
         svc.set_params(probability=True).predict_proba(X)
     chances = svc.fit(X, y).predict_proba(X)
     assert roc_auc_score(y, chances[:, 1]) == roc_auc_score(y, svc.decision_function(X))
@@ -269,6 +275,7 @@ def test_a_kernel_function_may_take_any_objects():
     ("estimator", "message"),
     [
         (SVC(kernel="cosine"), "kernel must be"),
+        (SVC(kernel=np.add), r"gave shape \(60, 4\), not \(60, 60\)"),
         (SVC(probability="yes"), "probability must be"),
         (SVC(max_iter=-2), "max_iter must be"),
         (NuSVC(nu=1), "specified nu is infeasible.*largest possible nu"),

@@ -1,6 +1,6 @@
 """The scores of trained models on rows of the host, one model or many at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,11 +12,13 @@ from jaxsvm._core.multiclass import decide, pairs_by_class
 from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, interleaved, times
 from jaxsvm._data.padding import rounded_up
-from jaxsvm._data.tiles import Basis, Tiles
+from jaxsvm._data.tiles import Basis, Block, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
 BLOCK_SCORES = 2**22
 """The most raw scores of pairs of classes that are held at once."""
+MANY_CLASSES = 32
+"""With so many classes, a call of a program for each costs a CPU more than its arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -47,28 +49,61 @@ class Expansion:
             return result
         check_not_forked()
         with jax.enable_x64(self.double):
-            tiles, groups = self._prepared
-            blocks = tiles.blocks(X, np.arange(X.shape[0]))
-            blocks = list(blocks) if len(groups) > 1 else blocks  # type: ignore[assignment]
-            for places, basis in groups:  # a vector's kernel values serve all pairs of its class
-                result[:, places] += tiles.product(basis, blocks).reshape(models, own, -1)
+            blocks = self._tiles.blocks(X, np.arange(X.shape[0]))
+            if outputs > own >= MANY_CLASSES - 1 and jax.default_backend() == "cpu":
+                self._add_on_host(result, blocks)
+                return result
+            blocks = list(blocks) if len(self._groups) > 1 else blocks  # type: ignore[assignment]
+            for places, basis in self._groups:  # a vector's values serve all pairs of its class
+                result[:, places] += self._tiles.product(basis, blocks).reshape(models, own, -1)
         return result
 
-    @cached_property
-    def _prepared(self) -> tuple[Tiles, list[tuple[np.ndarray | slice, Basis]]]:
-        """The vectors on the device, in groups that each add to some of the outputs."""
-        given, (_, own, count) = self.kernel.kind == "precomputed", self.coefficients.shape
-        Z, rows = (np.empty((0, 1)), self.vectors) if given else (self.vectors, np.arange(count))
-        tiles = Tiles.of(
-            self.kernel.afresh(), Z, np.dtype(np.float64 if self.double else np.float32)
-        )
-        flat = self.coefficients.reshape(-1, count)
-        if self.classes is None:
-            order = interleaved(np.arange(count))
-            return tiles, [(slice(None), tiles.basis(Z, rows[order], flat[:, order]))]
-        members = [(k, self.classes == k) for k in np.unique(self.classes)]
+    def _add_on_host(self, result: np.ndarray, blocks: Iterable[Block]) -> None:
+        """Add up one-vs-one scores from tiles that each hold the vectors of many classes."""
+        (models, own, _), start = self.coefficients.shape, 0
         numbers, _ = pairs_by_class(own + 1)
-        return tiles, [(numbers[k], tiles.basis(Z, rows[of], flat[:, of])) for k, of in members]
+        for block in blocks:
+            scores, start = result[..., start : start + block.count], start + block.count
+            for vectors, coefficients, spans in self._sorted:
+                values = np.asarray(self._tiles.values(block, vectors))[: block.count]
+                for k, span in spans:
+                    part = coefficients[span].T @ values[:, span].T
+                    scores[:, numbers[k]] += part.reshape(models, own, -1)
+
+    @cached_property
+    def _tiles(self) -> Tiles:
+        dtype = np.dtype(np.float64 if self.double else np.float32)
+        return Tiles.of(self.kernel.afresh(), self._matrix, dtype)
+
+    @cached_property
+    def _groups(self) -> list[tuple[np.ndarray | slice, Basis]]:
+        """The vectors on the device, in groups that each add to some of the outputs."""
+        _, own, count = self.coefficients.shape
+        if self.classes is None:
+            return [(slice(None), self._basis(interleaved(np.arange(count))))]
+        numbers, _ = pairs_by_class(own + 1)
+        members = ((k, np.flatnonzero(self.classes == k)) for k in np.unique(self.classes))
+        return [(numbers[k], self._basis(of)) for k, of in members]
+
+    @cached_property
+    def _sorted(self) -> list[tuple[Block, np.ndarray, list[tuple[int, slice]]]]:
+        """Blocks of the vectors in the order of their classes, with each class's span in them."""
+        assert self.classes is not None
+        order, parts = np.argsort(self.classes, kind="stable"), []
+        for block, coefficients in self._basis(order):
+            own, order = self.classes[order[: block.count]], order[block.count :]
+            spans = [(k, slice(*own.searchsorted([k, k + 1]))) for k in np.unique(own)]
+            parts.append((block, np.asarray(coefficients), spans))
+        return parts
+
+    @property
+    def _matrix(self) -> Matrix:
+        return np.empty((0, 1)) if self.kernel.kind == "precomputed" else self.vectors
+
+    def _basis(self, chosen: np.ndarray) -> Basis:
+        rows = self.vectors[chosen] if self.kernel.kind == "precomputed" else chosen
+        flat = self.coefficients.reshape(-1, self.coefficients.shape[-1])
+        return self._tiles.basis(self._matrix, rows, flat[:, chosen])
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from sklearn.metrics.pairwise import rbf_kernel
 
 from jaxsvm import fit
+from jaxsvm._core.kernels import Kernel
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,26 @@ def test_the_repr_says_what_the_model_is(three):
 def test_leaves_keep_their_names(two):
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(fit(*two))]
     assert paths[:2] == [".weights", ".bias"]
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "precomputed"])
+def test_many_classes_share_tiles_of_the_kernel(three, form):
+    rng, vectors, classes = np.random.default_rng(0), 150, 40
+    Z, X = rng.normal(size=(vectors, 4)), rng.normal(size=(70, 4))
+    gram, given = rbf_kernel(X, Z, gamma=0.5), form == "precomputed"
+    model = dataclasses.replace(
+        fit(*three, kernel="rbf"),
+        kernel=Kernel("precomputed") if given else Kernel("rbf", 0.5),
+        support=np.arange(vectors),
+        support_vectors=None if given else csr_array(Z) if form == "sparse" else Z,
+        support_classes=rng.integers(1, classes, vectors),  # class 0 has none
+        coefficients=rng.normal(size=(vectors, classes - 1)),
+        bias=np.zeros(classes * (classes - 1) // 2),
+        labels=tuple(range(classes)),
+        n_features=vectors if given else 4,
+        double=True,
+    )
+    assert_allclose(model.outputs(gram if given else X), gram @ model.dual_coef, atol=1e-12)
 
 
 def test_one_vs_one_predicts_many_classes_in_blocks(three, monkeypatch):

@@ -77,14 +77,15 @@ class Trained:
     def add(self, dataset: Dataset, rows: np.ndarray, cells: np.ndarray, results: Results) -> None:
         """Take in the results of cells of shape (subsets, cells) on rows of shape (subsets, rows).
 
-        Padding is row −1. A cell that has a result already keeps the one with the smaller gap.
+        Padding is row −1. A cell that has a result already keeps it if both its gap and its
+        objective are better.
         """
         found, parts = results.solution, self.gaps.shape[1]
         found = found.scaled(1 / found.unit) if self.settings[0].nu_svc else found
         weights, bias = self._linear_model(dataset, rows, found)
         runs, own = np.divmod(cells.ravel(), parts)
         old, outputs = self.gaps[runs, own], bias.shape[1]
-        better = (found.gap <= old) | np.isnan(old)
+        better = (found.gap <= old) | np.isnan(old) | (found.objective < self.objectives[runs, own])
         kept: Any = slice(None) if better.all() else better
         runs, own, places = (
             runs[kept],

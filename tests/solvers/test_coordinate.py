@@ -2,6 +2,11 @@
 
 import itertools
 import math
+import os
+import queue
+import signal
+import threading
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +21,8 @@ from oracle import assert_proven
 from jaxsvm import fit, grid_search
 from jaxsvm._runtime import loops
 from jaxsvm._runtime.devices import Placement
-from jaxsvm._runtime.progress import Progress
-from jaxsvm._runtime.threads import side_by_side
+from jaxsvm._runtime.progress import Progress, Stopped
+from jaxsvm._runtime.threads import interruptible, side_by_side
 from jaxsvm._train.paths import deal
 
 
@@ -118,6 +123,32 @@ def test_an_error_in_one_thread_stops_the_others():
 
     with pytest.raises(ValueError, match="this one failed"):
         side_by_side(nest, [False, True], 2, progress)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_does_not_wait_for_a_program_and_stops_the_work_after_it(threads):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread gets signals")
+    progress, ended, outcomes = Progress(1, False), threading.Event(), queue.Queue()
+
+    def program(first):
+        if first:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            in_time = ended.wait(60)
+            with pytest.raises(Stopped):
+                progress.add(0)
+            outcomes.put(in_time)
+
+    run = partial(side_by_side, program, [False, True], threads, progress)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            interruptible(run, progress) if threads == 1 else run()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        ended.set()
+    assert outcomes.get(timeout=60)
 
 
 def test_threads_keep_the_callers_precision(float64):

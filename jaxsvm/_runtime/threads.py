@@ -53,6 +53,7 @@ def _in_threads(
     x64, device = jax.enable_x64.value, jax.default_device.value  # a new thread has neither
 
     def task(item: Any) -> T:
+        progress.add(0)  # work that is no longer wanted does not begin
         with isolated(), jax.enable_x64(x64), jax.default_device(device):
             return work(item)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.roundoff import UNIT
+from jaxsvm._core.sparse import VECTORS
 from jaxsvm._data.padding import rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._solvers.base import Cost, Shape, Solver
@@ -345,6 +346,8 @@ class Plan:
     def round_steps(self, width: int, operations: float, contended: bool, age: float) -> int:
         """Return how many steps run before the host looks again. Cells have had about `age`."""
         budget = CONTENDED_OPERATIONS if contended else ROUND_OPERATIONS
+        if self.representation is Representation.SPARSE and not contended:
+            budget /= max(1, VECTORS / width)  # fewer vectors make a product no quicker
         if self.placement.on_cpu:
             return max(1, int(budget / (width * operations)))
         steps = ROUND_OPERATIONS * ACCELERATION / (width * operations)

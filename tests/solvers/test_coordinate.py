@@ -151,6 +151,18 @@ def test_ctrl_c_does_not_wait_for_a_program_and_stops_the_work_after_it(threads)
     assert outcomes.get(timeout=60)
 
 
+def test_work_that_was_stopped_begins_nothing_more():
+    progress, begun = Progress(1, False), []
+
+    def work(item):
+        begun.append(item)
+        progress.stop()
+
+    with pytest.raises(Stopped):
+        side_by_side(work, range(100), 2, progress)
+    assert len(begun) <= 2
+
+
 def test_threads_keep_the_callers_precision(float64):
     ones = side_by_side(jnp.ones, [1, 1], 2, Progress(1, False))
     assert [one.dtype for one in ones] == [np.float64] * 2

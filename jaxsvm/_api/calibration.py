@@ -115,7 +115,8 @@ def probabilities(outputs: Any, calibration: Any, multiclass: str | None, classe
 
 def _sigmoid(logits: Any) -> Any:
     xp = logits.__array_namespace__()
-    return xp.exp(-xp.logaddexp(0, -logits))
+    odds = xp.exp(-abs(logits))  # of the less likely side, so that nothing overflows
+    return xp.where(logits >= 0, 1, odds) / (1 + odds)
 
 
 def _coupled(second: Any, classes: int) -> Any:

@@ -1,6 +1,6 @@
 """The scores of trained models on rows of the host, one model or many at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from jaxsvm._core.multiclass import decide, pairs_by_class
 from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, interleaved, times
 from jaxsvm._data.padding import rounded_up
-from jaxsvm._data.tiles import Basis, Block, Tiles
+from jaxsvm._data.tiles import STRIP, Basis, Block, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
 BLOCK_SCORES = 2**22
@@ -49,20 +49,21 @@ class Expansion:
             return result
         check_not_forked()
         with jax.enable_x64(self.double):
-            blocks = self._tiles.blocks(X, np.arange(X.shape[0]))
             if outputs > own >= MANY_CLASSES - 1 and jax.default_backend() == "cpu":
-                self._add_on_host(result, blocks)
+                self._add_on_host(result, X)
                 return result
+            blocks = self._tiles.blocks(X, np.arange(X.shape[0]))
             blocks = list(blocks) if len(self._groups) > 1 else blocks  # type: ignore[assignment]
             for places, basis in self._groups:  # a vector's values serve all pairs of its class
                 result[:, places] += self._tiles.product(basis, blocks).reshape(models, own, -1)
         return result
 
-    def _add_on_host(self, result: np.ndarray, blocks: Iterable[Block]) -> None:
+    def _add_on_host(self, result: np.ndarray, X: Matrix) -> None:
         """Add up one-vs-one scores from tiles that each hold the vectors of many classes."""
         (models, own, _), start = self.coefficients.shape, 0
         numbers, _ = pairs_by_class(own + 1)
-        for block in blocks:
+        size = min(STRIP, len(self._sorted[0][1])) if X.shape[0] > STRIP else None  # for a cache
+        for block in self._tiles.blocks(X, np.arange(X.shape[0]), size):
             scores, start = result[..., start : start + block.count], start + block.count
             for vectors, coefficients, spans in self._sorted:
                 values = np.asarray(self._tiles.values(block, vectors))[: block.count]

@@ -89,7 +89,7 @@ def test_leaves_keep_their_names(two):
 @pytest.mark.parametrize("form", ["dense", "sparse", "precomputed"])
 def test_many_classes_share_tiles_of_the_kernel(three, form):
     rng, vectors, classes = np.random.default_rng(0), 150, 40
-    Z, X = rng.normal(size=(vectors, 4)), rng.normal(size=(70, 4))
+    Z, X = rng.normal(size=(vectors, 4)), rng.normal(size=(300, 4))
     gram, given = rbf_kernel(X, Z, gamma=0.5), form == "precomputed"
     model = dataclasses.replace(
         fit(*three, kernel="rbf"),

@@ -57,7 +57,7 @@ def test_small_searches_of_other_sizes_compile_nothing(two, compiles):
     grid_search(*two, {"C": [0.01, 0.1]}, cv=3)
     compiles.clear()
     grid_search(*two, {"C": [0.01, 0.1, 1]}, cv=5)
-    grid_search(*two, {"C": [1]}, cv=2)
+    grid_search(*two, {"C": [1]}, cv=4)
     assert not compiles
 
 

@@ -35,7 +35,7 @@ def solvers(plan):
     ("name", "representation", "on_cpu"),
     [
         ("table", Representation.DENSE, ["coordinate", "lagrangian"]),
-        ("lasso", Representation.DENSE, ["lagrangian"]),
+        ("lasso", Representation.DENSE, ["coordinate", "lagrangian"]),
         ("text", Representation.SPARSE, ["coordinate", "lagrangian"]),
         ("wide", Representation.GRAM, ["smo", "lagrangian"]),
         ("kernel", Representation.GRAM, ["smo", "lagrangian"]),

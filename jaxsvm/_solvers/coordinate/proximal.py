@@ -23,6 +23,8 @@ NEARLY = 0.8
 """A weight of 0 is likely to stay there while its pull is below this share of the L1 penalty."""
 SLIGHT = 0.02
 """What such a feature counts for in a row's length, and a row on its bound in a column's."""
+LONGEST = 0.05
+"""A raw column, such as timestamps, makes up about this share of a row's length at most."""
 MOST_MOMENTUM = 0.4
 """With more, the multipliers swing with the centre. Unless the loss is squared, any is too much."""
 FIRST_STIFFNESS, LARGEST_C = 4, 100
@@ -44,7 +46,7 @@ class Proximal:
         firmness: λ.
         lasso: The L1 penalty.
         squares: The squared lengths that the rows act with.
-        unit: The KKT violation that a unit of pull counts as.
+        unit: The KKT violation that a unit of pull on each feature counts as.
     """
 
     steps: Array
@@ -63,12 +65,14 @@ class Proximal:
         free = ((multipliers > 0) & (multipliers < problem.loss.upper)).any(axis=0)
         columns = operator.squares(axis=0, factors=problem.weight * jnp.where(free, 1, SLIGHT))
         moving = ((weights != 0) | (jnp.abs(pull) > NEARLY * lasso)).any(axis=0)
-        shares = jnp.where(moving | ~moving.any(), 1, SLIGHT)
-        shares = jnp.where(columns > 0, shares / jnp.sqrt(columns), 0)
+        norms, used = jnp.sqrt(columns), columns > 0
+        longest = jnp.exp(jnp.log(norms).mean(where=used)) * jnp.maximum(LONGEST * used.sum(), 1)
+        scales = jnp.where(used, jnp.minimum(longest / norms, 1), 0)
+        shares = jnp.where(used, jnp.where(moving | ~moving.any(), 1, SLIGHT) * scales / norms, 0)
         shares /= typical(operator.squares(axis=1, factors=shares)) + 1e-30
         steps = jnp.minimum(length * shares, 1 / ridge)
         firmness = jnp.where(steps > 0, 1 / steps - ridge, 0)
-        unit = problem.scale() / (lasso + ridge * jnp.abs(weights).max() + 1e-30)
+        unit = scales * problem.scale() / (lasso + ridge * jnp.abs(weights).max() + 1e-30)
         return cls(steps, firmness, lasso, operator.squares(axis=1, factors=steps), unit)
 
     def lengths(self, lengths: Array) -> Array:
@@ -91,7 +95,7 @@ class Proximal:
         stored, centre = weights
         lag = self.join(weights) - centre
         pull = self.firmness[None] * lag
-        return (stored + pace * pull, centre + pace * lag), self.unit * jnp.abs(pull).max()
+        return (stored + pace * pull, centre + pace * lag), jnp.abs(self.unit[None] * pull).max()
 
     def block(self, plain: Block, rows: Array) -> "ProximalBlock":
         return ProximalBlock(plain, self)

@@ -43,6 +43,8 @@ T = TypeVar("T")
 SAMPLE, DENSE_SAMPLE_ENTRIES = 512, 2**21
 """The rows from which a plan's figures are estimated. Dense rows are cheap enough for more, which
 also finds the few that hold a missing-value code."""
+LONG_COLUMNS = 32
+"""How many columns count as a few."""
 FLOAT64 = np.dtype(np.float64)
 
 
@@ -86,6 +88,14 @@ class Dataset:
         count = SAMPLE if self.sparse else max(SAMPLE, DENSE_SAMPLE_ENTRIES // self.X.shape[1])
         sample = self.X[self.rows[:: max(1, len(self.rows) // count)]]
         return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
+
+    @cached_property
+    def long_share(self) -> float:
+        """An estimate of the share of sparse rows' squared length in their few longest columns."""
+        sample = self.X[self.rows[:: max(1, len(self.rows) // SAMPLE)]]
+        columns = np.unique(sample.indices, return_inverse=True)[1]
+        squares = np.sort(np.bincount(columns, sample.data.astype(np.float64) ** 2))
+        return squares[-LONG_COLUMNS:].sum() / (squares.sum() or 1)
 
     def subset(self, rows: np.ndarray, number: int) -> "Dataset":
         """Return the data set of some rows. `number` picks the kernel's numbers in a stack."""

@@ -91,6 +91,8 @@ plain rows, on deflated ones, and where visits wait for memory or shrinking drop
 DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
 """Deflation pays from this width, and dense rows above that one are too long for one visit. More
 short rows than these do not stay in a cache."""
+LONG_SHARE, LONG_STIFFNESS = 0.8, 50
+"""Coordinate descent damps a few columns that hold this share of sparse rows as long as that."""
 DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
 """On so small a matrix with so large a C, float64 at once beats a likely second stage."""
 DOUBLE_GPU_VALUES, DOUBLE_GPU_ENTRIES = 2**20, 2**27
@@ -161,6 +163,7 @@ class Job:
         spread: Whether the rows belong to several processes.
         working_set: Whether the rows are a working set of a larger job.
         ridge: Whether the penalty of any cell has an L2 term.
+        long_share: For sparse rows, the share of their squared length in their few longest columns.
     """
 
     loss: Loss
@@ -180,6 +183,7 @@ class Job:
     spread: bool = False
     working_set: bool = False
     ridge: bool = True
+    long_share: float = 0
 
     @property
     def fixed(self) -> bool:
@@ -195,6 +199,11 @@ class Job:
     def raw(self) -> bool:
         """Whether sparse rows hold a few columns of huge numbers."""
         return self.stored is not None and self.unscaled
+
+    @property
+    def damped(self) -> bool:
+        """Whether a few unscaled columns, even mere ages, make sparse rows long."""
+        return bool(self.long_share > LONG_SHARE and self.stiffness > LONG_STIFFNESS)
 
     @property
     def wide(self) -> bool:
@@ -608,7 +617,7 @@ def _stages(plan: Plan, double: bool) -> Iterator[Stage]:
         yield Stage(smo, True)
     elif shape.width is not None:
         deflated = job.stored is None and shape.width >= DEFLATED_WIDTH and not job.lasso
-        descent = CoordinateDescent(PATIENT if named else BRIEF, deflated)
+        descent = CoordinateDescent(PATIENT if named else BRIEF, deflated, job.damped)
         if named:
             yield from (Stage(descent, one) for one in ([True] if double else [False, True]))
         elif on_cpu and (largest_C := _coordinate_limit(job, shape, general[0], deflated)):
@@ -621,7 +630,7 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
     dense = job.stored is None
     if dense and job.features > COORDINATE_WIDTH:
         return 0
-    if job.wide:  # there the rival's cost grows faster with C
+    if job.wide or job.damped:  # there the rival's cost grows faster with C
         return math.inf
     if job.lasso:  # its steps adapt to C and to the rows' lengths
         return 0 if rival.double else math.inf

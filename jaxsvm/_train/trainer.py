@@ -350,6 +350,7 @@ def _job(
         exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
         support=support,
         spread=isinstance(X, Spread),
+        long_share=dataset.long_share if dataset.sparse and stiffness < math.inf else 0,
         ridge=bool(np.any(cells.penalty.ridge)),
     )
 

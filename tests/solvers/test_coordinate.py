@@ -16,7 +16,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import assert_proven
+from oracle import assert_proven, objective, optimum
 
 from jaxsvm import fit, grid_search
 from jaxsvm._runtime import loops
@@ -78,6 +78,22 @@ def test_sparse_rows_of_any_length(keywords):
     y = np.tile(rng.integers(2, size=60), 70)
     weights = np.arange(len(y)) < 4100
     assert_alone("coordinate", X, y, weights, **keywords)
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_raw_columns_beside_one_hot_ones():
+    rng = np.random.default_rng(0)
+    kinds, numbers = rng.integers(600, size=2100), rng.normal(size=(2100, 3))
+    y = rng.normal(size=600)[kinds] + numbers.sum(axis=1) + rng.normal(size=2100) > 0
+    hot, raw = np.eye(600)[kinds], numbers * [20, 3e4, 3e7] + [50, 2e5, 1.6e9]
+    X = scipy.sparse.csr_array(np.c_[hot, raw])
+    model = fit(X, y)
+    assert model.plan.endswith(": coordinate (damped) in float64")
+    assert model.converged
+    assert model.objective == pytest.approx(objective(model, X, y), rel=1e-9)
+    # The oracle needs shorter columns. Their weights still cost under 1e-7 of the objective.
+    least = optimum(np.c_[hot, numbers * [20, 300, 300]], y)
+    assert least * (1 - 1e-7) <= model.objective <= least / (1 - model.gap)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ NEIGHBOURS, LONG_LIST = 16, 4096
 REVIEWS = 4
 """How often a step that has met its threshold undoes the shrinking."""
 TOLL, WEIGHTS_FOR_A_VISIT = 32, 128
-"""An epoch counts as so many more visits, and with an L1 penalty as one for so many weights."""
+"""An epoch counts as so many more visits, and with a proximal term as one for so many weights."""
 SETTLED = 0.03
 """The share of the threshold below which a moving variable is shrunk away. The few that still have
 far to go, such as like rows with unlike labels, then get all the visits."""

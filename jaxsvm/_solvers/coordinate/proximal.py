@@ -1,11 +1,12 @@
-"""An L1 penalty for coordinate descent, whose dual has no coordinates that can move alone.
+"""A proximal term for coordinate descent: for an L1 penalty, and for raw columns in sparse rows.
 
-A term ½ Σ λⱼ(wⱼ − centreⱼ)² gives it those. The weights are then λ·centre + Σ αᵢyᵢxᵢ,
-soft-thresholded and divided by λ + ridge as they are read. Between epochs the centre moves towards
-them, so the term dies away. That is a proximal point method on the primal (Rockafellar, 1976).
+With either, a multiplier can hardly move alone. A term ½ Σ λⱼ(wⱼ − centreⱼ)² lets it. The weights
+are then λ·centre + Σ αᵢyᵢxᵢ, soft-thresholded and divided by λ + ridge as they are read. Between
+epochs the centre moves towards them, so the term dies away. That is a proximal point method on the
+primal (Rockafellar, 1976).
 
 A large λ makes the rows act as short ones, which suits the multipliers, but slows the centre down.
-So λ is large for common features and for those that will stay at 0, and its level is tuned until
+So λ is large for long columns and for weights that will stay at 0, and its level is tuned until
 both sides are equally far from their optimality conditions.
 """
 
@@ -61,7 +62,7 @@ class Proximal:
     ) -> Self:
         """Choose λ for the present model, so that a typical row acts with this squared length."""
         operator, ridge, lasso = problem.operator, problem.penalty.ridge, problem.penalty.lasso
-        assert lasso is not None
+        lasso = 0.0 if lasso is None else lasso
         free = ((multipliers > 0) & (multipliers < problem.loss.upper)).any(axis=0)
         columns = operator.squares(axis=0, factors=problem.weight * jnp.where(free, 1, SLIGHT))
         moving = ((weights != 0) | (jnp.abs(pull) > NEARLY * lasso)).any(axis=0)

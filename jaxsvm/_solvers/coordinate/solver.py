@@ -38,6 +38,11 @@ class Geometry:
 
     lengths: Array
     leading: Leading | None
+    damped: bool = static()
+
+    def proximal(self, problem: Problem) -> bool:
+        """Say whether a proximal term holds the weights back."""
+        return self.damped or problem.penalty.lasso is not None
 
     def deflate(self, problem: Problem, multipliers: Array) -> Deflation | None:
         if self.leading is None:
@@ -51,7 +56,7 @@ class State:
 
     Attributes:
         threshold: The KKT violation to get below.
-        length: With an L1 penalty, the squared length that a typical row acts with.
+        length: With a proximal term, the squared length that a typical row acts with.
     """
 
     multipliers: Array
@@ -69,9 +74,11 @@ class CoordinateDescent(Certified):
 
     Attributes:
         deflated: Whether to use deflation, which needs dense rows and the L2 penalty.
+        damped: Whether to use a proximal term even without an L1 penalty.
     """
 
     deflated: bool = static(default=False)
+    damped: bool = static(default=False)
     name = "coordinate"
     needs = (
         "kernel='linear', a squared loss if penalty='l1', "
@@ -79,7 +86,7 @@ class CoordinateDescent(Certified):
     )
 
     def __str__(self) -> str:
-        return self.name + " (deflated)" * self.deflated
+        return self.name + " (deflated)" * self.deflated + " (damped)" * self.damped
 
     @property
     def sequential(self) -> bool:
@@ -98,16 +105,15 @@ class CoordinateDescent(Certified):
 
     @jax.default_matmul_precision("highest")
     def prepare(self, operator: Operator, intercept: bool) -> Geometry:
-        return Geometry(
-            operator.diagonal(), Leading.of(operator.dense()) if self.deflated else None
-        )
+        leading = Leading.of(operator.dense()) if self.deflated else None
+        return Geometry(operator.diagonal(), leading, self.damped)
 
     @jax.default_matmul_precision("highest")
     def init(self, problem: Problem, geometry: Geometry, warm_start: Solution) -> State:
         assert warm_start.weights is not None
         multipliers = problem.loss.project(warm_start.multipliers) * (problem.weight > 0)[None]
         weights, bias = problem.operator.adjoint(problem.coefficients(multipliers)), warm_start.bias
-        if problem.penalty.lasso is not None:
+        if geometry.proximal(problem):
             weights = warm_start.weights
         elif deflation := geometry.deflate(problem, multipliers):
             weights = deflation.blend(weights, warm_start.weights)
@@ -132,7 +138,7 @@ class CoordinateDescent(Certified):
         scores = problem.scores(weights, bias)
         found = estimate(problem, weights, bias, multipliers, scores)
         worst = jnp.minimum(before, jnp.maximum(violation, swing))
-        if problem.penalty.lasso is not None:  # the weights have conditions of their own
+        if geometry.proximal(problem):  # the weights have conditions of their own
             worst = jnp.maximum(worst, swing)
         threshold = next_threshold(problem, state.threshold, worst, found.gap)
         length = next_length(state.length, jnp.minimum(before, violation), swing)
@@ -191,7 +197,7 @@ def _restrain(
 ) -> tuple[Deflation | Proximal | None, Any]:
     """Return what holds the weights back in an epoch, and the weights in the form that it keeps."""
     coefficients = problem.coefficients(state.multipliers)
-    if problem.penalty.lasso is not None:
+    if geometry.proximal(problem):
         pull = problem.operator.adjoint(coefficients)
         proximal = Proximal.of(problem, state.multipliers, state.weights, pull, state.length)
         return proximal, proximal.split(state.weights, pull)

@@ -227,7 +227,7 @@ class Evaluator:
         if len(self.data.classes) <= 2:
             return said
         y, weight = fits.trained.y[run], fold.weight(self.data.weight)
-        return said._replace(decisions=among_seen(said.decisions, y, weight))
+        return Prediction(among_seen(said.decisions, y, weight), *said[1:])
 
     def _outcome(
         self, y: np.ndarray, said: Prediction, weight: np.ndarray, source: Source
@@ -271,4 +271,6 @@ def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
 def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return decisions (…, classes) in which a class without training weight cannot win."""
     seen = np.bincount(y, weight, decisions.shape[-1]) > 0
+    if seen.all():
+        return decisions
     return np.where(seen, decisions, decisions[..., seen].min(axis=-1, keepdims=True) - 1)

@@ -39,10 +39,12 @@ class Prediction(NamedTuple):
     winners: np.ndarray | None
 
     def of(self, rows: np.ndarray | slice) -> "Prediction":
-        return Prediction._make(None if one is None else one[rows] for one in self)
+        return Prediction._make([None if one is None else one[rows] for one in self])
 
     @classmethod
     def joined(cls, pieces: Sequence["Prediction"]) -> "Prediction":
+        if len(pieces) == 1:
+            return pieces[0]
         fields = zip(*pieces, strict=True)
         return cls._make(None if own[0] is None else np.concatenate(own) for own in fields)
 

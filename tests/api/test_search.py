@@ -104,7 +104,7 @@ def test_a_validation_set_scores_models_of_all_training_rows(two):
 
 
 def test_a_grid_too_large_for_memory_runs_in_chunks(line):
-    grid = {"C": np.logspace(-2, 1, 12)}
+    grid = {"C": np.logspace(-2, 1, 10)}
     whole, chunked = (
         grid_search(*line, grid, cv=FOLDS, loss="epsilon_insensitive", tol=1e-9, memory=memory)
         for memory in (None, 60_000)

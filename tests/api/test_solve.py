@@ -122,6 +122,7 @@ def assert_derivatives(function, *points):
                 assert_allclose(slope, (up - down) / (2 * step), rtol=2e-3, err_msg=name)
 
 
+@pytest.mark.slow
 def test_derivatives_where_some_of_five_intercepts_are_not_pinned():
     def loss(X, C):
         solved = solve(X, np.arange(5), classes=5, C=C, tol=1e-12)

@@ -181,7 +181,7 @@ def test_working_sets_with_more_rows_of_the_rare_class_than_one_set_holds():
     assert_proven(fit(X, y, kernel="rbf", memory=750_000), X, y, kernel="rbf")
 
 
-@pytest.mark.parametrize("solver", [fit, solve])
+@pytest.mark.parametrize("solver", [fit, pytest.param(solve, marks=pytest.mark.slow)])
 def test_rows_in_the_order_of_their_classes_get_an_honest_gap(solver):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 30)).astype(np.float32)

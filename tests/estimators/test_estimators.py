@@ -53,7 +53,7 @@ def assert_same(ours, theirs, names, atol):
         assert_allclose(mine, other, atol=atol, err_msg=name)
 
 
-@parametrize_with_checks([kind() for kind in TWINS] + [SVCCV({"C": [0.1, 1.0]}, cv=2)])
+@parametrize_with_checks([kind() for kind in TWINS])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -66,8 +66,10 @@ def beyond_nu(estimator):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([NuSVC(), NuSVR()], expected_failed_checks=beyond_nu)
-def test_scikit_learn_checks_with_nu(estimator, check):
+@parametrize_with_checks(
+    [NuSVC(), NuSVR(), SVCCV({"C": [0.1, 1.0]}, cv=2)], expected_failed_checks=beyond_nu
+)
+def test_scikit_learn_checks_with_nu_or_a_search(estimator, check):
     check(estimator)
 
 

@@ -11,16 +11,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxsvm._runtime.programs
 
 jax.config.update("jax_num_cpu_devices", 4)
-programs = {}
+programs, executables = {}, []
 make = jaxsvm._runtime.programs._program
+jaxsvm._runtime.programs.check_marks = executables.append  # it sees each that is compiled
 
 
 def recording(function, structure, *rest):
     program = make(function, structure, *rest)
 
     def call(*leaves):
+        executables.clear()
+        result = program(*leaves)
         if function.__name__ == "_advance" and name not in programs:
-            text = program.jitted.lower(*leaves).compile().as_text()
+            (executable,) = executables
+            text = executable.as_text()
             pattern = r"= (.*?) (all-gather|all-reduce|all-to-all|collective-permute)[-\w]*\("
             matrix = structure.unflatten(leaves)[0][1].operator.matrix
             matrix = getattr(matrix, "data", matrix)  # the entries of sparse rows
@@ -29,7 +33,7 @@ def recording(function, structure, *rest):
                 "exchanges": re.findall(pattern, text),
                 "shard": matrix.addressable_shards[0].data.shape,
             }
-        return program(*leaves)
+        return result
 
     return call
 

@@ -122,7 +122,7 @@ def test_the_soft_margin_between_two_blobs(blobs):
     [
         (load_breast_cancer, {}, 48.8757257),
         (load_iris, {}, 15.6041868),
-        (load_iris, {"loss": "squared_hinge"}, 13.387497),
+        pytest.param(load_iris, {"loss": "squared_hinge"}, 13.387497, marks=pytest.mark.slow),
         (load_digits, {"C": 0.001}, 0.287092581),
     ],
 )
@@ -240,7 +240,9 @@ def test_one_class_with_most_rows_outside(two, nu):
     assert_proven(fit(two[0], **keywords), two[0], **keywords)
 
 
-@pytest.mark.parametrize("seed", [44, 131, 272, 345, *range(4)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(44, marks=pytest.mark.slow), 131, 272, 345, *range(4)]
+)
 def test_awkward_problems_are_proven(seed):
     assert awkward.verdict(seed) == "proven"
 

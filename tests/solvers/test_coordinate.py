@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_proven, objective, optimum
 
-from jaxsvm import fit, grid_search
+from jaxsvm import cross_validate, fit, grid_search
 from jaxsvm._runtime import loops
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress, Stopped
@@ -98,7 +98,11 @@ def test_raw_columns_beside_one_hot_ones():
 
 @pytest.mark.parametrize(
     ("classes", "rank", "keywords"),
-    [(2, 256, {}), (2, 5, {"C": 10}), (3, 256, {"fit_intercept": False})],
+    [
+        (2, 256, {}),
+        (2, 5, {"C": 10}),
+        pytest.param(3, 256, {"fit_intercept": False}, marks=pytest.mark.slow),
+    ],
 )
 def test_wide_rows_that_vary_most_in_a_few_directions(classes, rank, keywords):
     rng = np.random.default_rng(0)
@@ -221,7 +225,7 @@ def test_pairs_of_classes_take_turns_to_factorise(monkeypatch):
 
     monkeypatch.setattr(Placement, "over_cells", watched)
     X, y = np.random.default_rng(0).normal(size=(3150, 32)), np.arange(3150) % 3
-    grid_search(X, y, {"C": [0.1, 1]}, cv=2, multiclass="ovo", solver="lagrangian", tol=1e-7)
+    cross_validate(X, y, cv=4, multiclass="ovo", solver="lagrangian", tol=1e-7)
     assert max(most) == 1
 
 
@@ -253,5 +257,5 @@ def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):
     monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)
     X = np.random.default_rng(0).normal(size=(4500, 3))
     with pytest.warns(RuntimeWarning, match="slower solver"):
-        search = grid_search(X, X[:, 0] > 0, {"C": [0.01, 0.1]}, cv=2)
-    assert search.results["converged"].all()
+        folds = cross_validate(X, X[:, 0] > 0, C=0.1, cv=4)
+    assert folds.converged.all()

@@ -633,7 +633,8 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
     if job.wide or job.damped:  # there the rival's cost grows faster with C
         return math.inf
     if job.lasso:  # its steps adapt to C and to the rows' lengths
-        return 0 if rival.double else math.inf
+        few = (job.features + 1) * job.loss.shape[0] <= NEWTON_FIRST_UNKNOWNS
+        return 0 if rival.double or few else math.inf
     # No multiplier of a squared loss rests on an upper bound, so shrinking drops few.
     if rival.double or (job.loss.squared and dense):
         return 0

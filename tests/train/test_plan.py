@@ -14,7 +14,9 @@ pytestmark = pytest.mark.quick
 TABLE = Job(Binary(1.0, False), False, True, True, None, 50_000, 100, cells=50, stiffness=1)
 JOBS = {
     "table": TABLE,
-    "lasso": replace(TABLE, lasso=True),
+    "lasso": replace(TABLE, lasso=True, ridge=False),
+    "elastic net": replace(TABLE, lasso=True),
+    "narrow elastic net": replace(TABLE, lasso=True, features=20),
     "text": replace(TABLE, features=10**6, stored=80.0),
     "wide": replace(TABLE, rows=3000, features=10**5),
     "kernel": replace(TABLE, linear=False, rows=5000),
@@ -36,6 +38,8 @@ def solvers(plan):
     [
         ("table", Representation.DENSE, ["coordinate", "lagrangian"]),
         ("lasso", Representation.DENSE, ["coordinate", "lagrangian"]),
+        ("elastic net", Representation.DENSE, ["coordinate", "lagrangian"]),
+        ("narrow elastic net", Representation.DENSE, ["lagrangian"]),
         ("text", Representation.SPARSE, ["coordinate", "lagrangian"]),
         ("wide", Representation.GRAM, ["smo", "lagrangian"]),
         ("kernel", Representation.GRAM, ["smo", "lagrangian"]),

@@ -7,6 +7,7 @@ import pytest
 from messy import bounds, peers, problems, verdicts
 
 from jaxsvm import fit
+from jaxsvm._train import pool
 
 
 def drawn(recipe, seed=7, **changes):
@@ -35,6 +36,20 @@ def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):
     trained = verdicts.train(drawn("RBF", 71))
     assert verdicts.verdict(trained) == "proven"
     assert verdicts.paths(trained) == ["working sets: smo in float64"]
+
+
+def test_a_margin_below_rounding_ends_the_search(monkeypatch, on_cpu):
+    problem = drawn("RBF, nu", 284)  # timestamps set gamma, so the kernel sees no other column
+    assert bounds.has_no_margin(problem)
+    assert not bounds.has_no_margin(drawn("RBF, nu", 451))
+
+    def only_smo(batch, stage, *rest, run=pool.run):
+        assert stage.solver.name == "smo"
+        return run(batch, stage, *rest)
+
+    monkeypatch.setattr(pool, "run", only_smo)
+    with pytest.raises(ValueError, match="no margin"):
+        verdicts.train(problem)
 
 
 @pytest.mark.parametrize(

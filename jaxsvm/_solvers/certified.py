@@ -68,7 +68,9 @@ class Certified(Solver):
     def update(self, problem: Problem, incumbent: Incumbent, found: Solution) -> Incumbent:
         """Keep the best solution, and count the steps since the last real progress."""
         best = incumbent.best
-        best = select((found.gap <= best.gap) | jnp.isnan(best.gap), found, best)
+        # Until ν-SVC has found a margin, its gap exceeds 1 and says nothing, so the latest is kept.
+        rank = jnp.minimum(found.gap, 1) if problem.loss.homogeneous else found.gap
+        best = select((rank <= best.gap) | jnp.isnan(best.gap), found, best)
         # Far from the optimum the gap hardly moves from 1, while primal over dual already falls.
         # Until a hard margin is found, a rising dual is the only sign of progress.
         size = jnp.minimum(jnp.abs(found.objective), 1e30)

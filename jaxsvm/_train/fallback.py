@@ -46,7 +46,7 @@ def solve_in_stages(
     """
     ran: list[Stage] = []
     unproven, fixed = np.ones(len(cells.tol), bool), batch.plan.job.fixed
-    near_miss, aims = np.zeros_like(unproven), cells.tol.copy()
+    near_miss, flat, aims = np.zeros_like(unproven), np.zeros_like(unproven), cells.tol.copy()
 
     def prove(chosen: np.ndarray) -> None:
         if len(chosen) and batch.frozen is None:
@@ -56,7 +56,8 @@ def solve_in_stages(
     # The last stage runs once more for the cells that it left too little room for their proof.
     for stage, wanted in [*((one, unproven) for one in stages), (stages[-1], near_miss)]:
         left = replace(cells, tol=aims, max_iter=cells.max_iter - best.steps)
-        tried = np.flatnonzero(wanted & (stage.largest_C >= cells.loss.C) & (left.max_iter > 0))
+        suited = (stage.largest_C >= cells.loss.C) & (left.max_iter > 0) & ~flat
+        tried = np.flatnonzero(wanted & suited)
         if not len(tried):
             continue
         try:
@@ -66,6 +67,8 @@ def solve_in_stages(
                 raise ValueError(SLOWER.replace("a slower solver runs", "name another")) from None
             warnings.warn(SLOWER, RuntimeWarning, stacklevel=2)
             continue
+        if stage.double and cells.loss.homogeneous and batch.frozen is None:
+            flat[tried] = _no_margin(batch, stage, index(cells, tried), later, progress)
         best.extend(tried, later)
         ran.append(stage)
         prove(reached := tried if fixed else tried[best.solution.gap[tried] <= cells.tol[tried]])
@@ -80,6 +83,21 @@ def solve_in_stages(
             _at_least_constant(batch, ran[-1], index(cells, left_over), left_over, best, progress)
         progress.add(len(left_over))
     return ran
+
+
+def _no_margin(
+    batch: Batch, stage: Stage, cells: Any, found: Results, progress: Progress
+) -> np.ndarray:
+    """Mark the cells of ν-SVC in which no solver can prove a margin.
+
+    Their optimum −½‖w‖² lies between the dual and 0, which the proof's rounding cannot tell apart.
+    """
+    marked = found.solution.gap >= 1
+    if len(chosen := np.flatnonzero(marked)):
+        own = found.take(chosen).solution
+        proven = prove_cells(batch, stage, index(cells, chosen), own, progress)
+        marked[chosen] = np.abs(proven.dual) <= proven.roundoff
+    return marked
 
 
 def _at_least_constant(

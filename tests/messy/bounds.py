@@ -51,12 +51,24 @@ def scores(problem, answer, rows):
 
 
 def has_no_margin(problem):
-    """Say whether linear ν-SVC has the optimum w = 0: whether feasible multipliers can cancel."""
-    X, y, weight = problem.X, problem.y, problem.weight
+    """Say whether ν-SVC has the optimum w = 0: whether feasible multipliers can cancel.
+
+    With a kernel they cancel on its leading directions, and must leave no more than the rounding
+    of a float64 sum over the whole matrix.
+    """
+    X, y, weight, p = problem.X, problem.y, problem.weight, SimpleNamespace(**problem.keywords)
+    if kernel := "kernel" in problem.keywords:
+        columns = _kernel(p, X, X[:: len(X) // 64])
+        directions, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+        X = directions[:, sizes > 1e-12 * np.linalg.norm(columns)]
     pulls = (X - X.mean(axis=0)).T / X.std(axis=0)[:, None] * (2 * y - 1)
     half = problem.keywords["nu"] * weight.sum() / 2
     equations, sums = np.vstack([pulls, y, 1 - y]), [*np.zeros(len(pulls)), half, half]
-    return linprog(0 * weight, A_eq=equations, b_eq=sums, bounds=np.c_[0 * weight, weight]).success
+    found = linprog(0 * weight, A_eq=equations, b_eq=sums, bounds=np.c_[0 * weight, weight])
+    if not (kernel and found.success):
+        return found.success
+    point, matrix = found.x * (2 * y - 1), _kernel(p, problem.X, problem.X)
+    return point @ matrix @ point <= len(y) * 2.0**-53 * (found.x @ np.abs(matrix) @ found.x)
 
 
 def _parts(problem, answer):

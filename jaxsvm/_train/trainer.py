@@ -18,7 +18,7 @@ from jaxsvm._data.dataset import SAMPLE, Dataset
 from jaxsvm._data.features import Features
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
 from jaxsvm._data.padding import rounded_up
-from jaxsvm._data.resident import beside
+from jaxsvm._data.resident import Resident, beside
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -329,7 +329,8 @@ def _job(
     elif kernel.kind == "rbf":
         own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
         exponents = own.mean(), own.max()
-        if classes == 2 and cells.tol.size == 1 and rows > plans.SMALL_ROWS:
+        lone = classes == 2 and cells.tol.size == 1 and rows > plans.SMALL_ROWS
+        if lone and not isinstance(X, Resident):  # only a CPU's plan asks
             support = _support(dataset.on_host(), labels.targets[cells.target.item()])
     solver = settings.named_solver
     if dataset.findings.definiteness is not Definiteness.PLAIN and settings.allows_smo(classes):

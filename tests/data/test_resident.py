@@ -64,6 +64,19 @@ def test_rows_go_up_once_and_only_support_vectors_come_down(form):
 
 
 @counted
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_large_fit_is_planned_without_fetching_rows(monkeypatch, kernel):
+    def stop(*arguments):
+        raise InterruptedError
+
+    monkeypatch.setattr("jaxsvm._train.trainer.solve_in_stages", stop)
+    rows, y = table(2100, 200)
+    with as_on_a_gpu() as counts, pytest.raises(InterruptedError):
+        jaxsvm.fit(jax.device_put(rows), y, kernel=kernel)
+    assert sum(counts.down) < 0.1 * rows.nbytes
+
+
+@counted
 def test_a_linear_model_predicts_where_the_rows_lie(two):
     model, rows = jaxsvm.fit(*two), jax.device_put(two[0].astype(np.float32))
     with as_on_a_gpu() as counts:

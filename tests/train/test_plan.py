@@ -37,7 +37,7 @@ def solvers(plan):
     ("name", "representation", "on_cpu"),
     [
         ("table", Representation.DENSE, ["coordinate", "lagrangian"]),
-        ("lasso", Representation.DENSE, ["coordinate", "lagrangian"]),
+        ("lasso", Representation.DENSE, ["lagrangian"]),
         ("elastic net", Representation.DENSE, ["coordinate", "lagrangian"]),
         ("narrow elastic net", Representation.DENSE, ["lagrangian"]),
         ("text", Representation.SPARSE, ["coordinate", "lagrangian"]),

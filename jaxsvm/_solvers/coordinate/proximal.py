@@ -18,7 +18,7 @@ from jax import Array
 from jaxsvm._core.problem import Problem
 from jaxsvm._core.pytrees import Scalar, pytree
 from jaxsvm._runtime.loops import at
-from jaxsvm._solvers.coordinate.rows import Block, Terms
+from jaxsvm._solvers.coordinate.rows import DenseBlock, SparseBlock, Terms
 
 NEARLY = 0.8
 """A weight of 0 is likely to stay there while its pull is below this share of the L1 penalty."""
@@ -98,7 +98,7 @@ class Proximal:
         pull = self.firmness[None] * lag
         return (stored + pace * pull, centre + pace * lag), jnp.abs(self.unit[None] * pull).max()
 
-    def block(self, plain: Block, rows: Array) -> "ProximalBlock":
+    def block(self, plain: DenseBlock | SparseBlock, rows: Array) -> "ProximalBlock":
         return ProximalBlock(plain, self)
 
     def _shrunk(self, stored: Array) -> Array:
@@ -109,7 +109,7 @@ class Proximal:
 class ProximalBlock:
     """Some rows that read the weights through the threshold. They never see the centre."""
 
-    rows: Block
+    rows: DenseBlock | SparseBlock
     proximal: Proximal
 
     def products(self, weights: Centred, terms: Terms, place: Array) -> Array:

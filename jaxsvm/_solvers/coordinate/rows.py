@@ -28,14 +28,14 @@ Read = Callable[..., Array]
 class Block(Protocol):
     """Some rows, known by their place among them."""
 
-    def products(self, weights: Any, terms: Terms, place: Array, read: Read = at) -> Array:
+    def products(self, weights: Any, terms: Terms, place: Array) -> Array:
         """Return a few numbers whose sum is a row's score, combined over the terms."""
 
     def add(self, weights: Any, output: Array | int, place: Array, coefficient: Array) -> Any:
         """Add a multiple of a row to one output's weights."""
 
 
-def block(operator: Operator, rows: Array) -> Block:
+def block(operator: Operator, rows: Array) -> "DenseBlock | SparseBlock":
     """Return the rows with these numbers."""
     matrix: Any = operator.matrix  # type: ignore[attr-defined]
     if not isinstance(matrix, BCSR):

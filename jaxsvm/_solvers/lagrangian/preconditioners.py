@@ -21,6 +21,8 @@ Preconditioner = Callable[[Array], Array]
 
 SAMPLE = 8192
 """Principal axes come from at least so many rows, and from eight for each feature."""
+OUTLYING = 4
+"""A row with so many times the mean squared length is sampled more often."""
 
 
 @pytree
@@ -91,8 +93,10 @@ def newton(
     stride, sigma = jnp.ones((), dtype), gain.min()
     problem = replace(problem, weight=problem.weight * (gain[0] / sigma))
     if capacity < len(problem.y):
-        rows, stride = _sample(_curved(problem, z).any(axis=0) & (problem.weight > 0), capacity)
-        problem = problem.take(rows)
+        chosen = _curved(problem, z).any(axis=0) & (problem.weight > 0)
+        copies = _copies(chosen, problem.magnitudes.rows**2, capacity)
+        rows, stride = _sample(jnp.where(chosen, copies, 0), capacity)
+        problem = replace(problem, weight=problem.weight / copies.astype(dtype)).take(rows)
         z, stride = z.at[:, rows].get(mode="fill", fill_value=0), stride.astype(dtype)
 
     def pull(shift: Array) -> Array:
@@ -131,9 +135,18 @@ def _curved(problem: Problem, z: Array) -> Array:
     return jax.jvp(problem.loss.project, (z,), (uneven,))[1] != 0
 
 
-def _sample(chosen: Array, capacity: int) -> tuple[Array, Array]:
-    """Return evenly spaced chosen rows, padded with numbers past the end, and their spacing."""
-    rank = jnp.cumsum(chosen, dtype=jnp.int32)
+def _copies(chosen: Array, squares: Array, capacity: int) -> Array:
+    """Split long rows into lighter copies, so many that a sample of the chosen cannot miss them.
+
+    A few rows with a missing-value code hold nearly all the curvature along their feature.
+    """
+    enough = 2 * jnp.maximum((chosen.sum(dtype=jnp.int32) - 1) // capacity, 0) + 1
+    return (squares / (OUTLYING * squares.mean())).astype(jnp.int32).clip(1, enough)
+
+
+def _sample(copies: Array, capacity: int) -> tuple[Array, Array]:
+    """Return evenly spaced copies of rows, padded with numbers past the end, and their spacing."""
+    rank = jnp.cumsum(copies, dtype=jnp.int32)
     stride = jnp.maximum(rank[-1].astype(jnp.float32) / capacity, 1)
     wanted = (jnp.arange(capacity, dtype=jnp.float32) * stride).astype(jnp.int32) + 1
     return jnp.searchsorted(rank, wanted), stride

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from messy import bounds, peers, problems, verdicts
 
 from jaxsvm import fit
+from jaxsvm._solvers.lagrangian import preconditioners
 from jaxsvm._train import pool
 
 
@@ -30,6 +32,20 @@ def test_the_plan_sees_a_lone_missing_value_code():
     problem = drawn("linear", 107)
     problem.X[1, 1] = -9999
     assert "coordinate" not in fit(problem.X, problem.y).plan
+
+
+def test_the_sample_for_newton_holds_the_curvature_of_a_few_codes():
+    X = drawn("linear, 100,000 rows", 32).X
+    squares, chosen = (X**2 / (X**2).mean(axis=0)).sum(axis=1), np.ones(len(X), bool)
+    copies = preconditioners._copies(chosen, jnp.float32(squares), 1024)
+    rows, stride = preconditioners._sample(copies, 1024)
+    estimate = float(stride) * (1 / np.asarray(copies)[rows]) @ X[rows] ** 2
+    assert X.min() == -9999
+    np.testing.assert_allclose(estimate, (X**2).sum(axis=0), rtol=0.5)
+
+
+def test_large_coefficients_that_cancel_predict_the_proven_scores():
+    assert verdicts.verdict(verdicts.train(drawn("RBF, squared hinge", 289))) == "proven"
 
 
 def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):

@@ -22,6 +22,8 @@ DIVERGED = 1e9
 STATIONARY = -np.inf
 """The gap of a model that meets the KKT conditions of a problem that is not convex. It is within
 every tolerance, but proves nothing: users are shown a gap's absolute value."""
+SCORE_NOISE = 2e-4
+"""The share of a typical score that rounding may usually add to a prediction."""
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Trained:
         scores: The solver's own on the training rows, shape (runs, outputs, rows), if it saw them.
         objectives: Shape (runs, parts).
         gaps: Shape (runs, parts).
-        double: Whether a part was solved in float64, shape (runs, parts).
+        double: Whether a part's kernel is evaluated in float64, shape (runs, parts).
         histories: Shape (runs × parts, steps), each padded with NaN.
         convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
@@ -96,7 +98,7 @@ class Trained:
         if self.weights is not None:
             self.weights[runs[:, None], places] = weights[kept]
         self.objectives[runs, own], self.gaps[runs, own] = found.objective[kept], found.gap[kept]
-        self.double[runs, own] = results.double[kept]
+        self.double[runs, own] = _needs_double(dataset, rows, results)[kept]
         with self._lock:
             if results.history.shape[1] > self.histories.shape[1]:
                 self.histories = widened(self.histories, results.history.shape[1])
@@ -182,6 +184,19 @@ class Trained:
             double = bool(self.double.any())
             terms = Expansion(self.kernel, vectors, self.coefficients[..., used], classes, double)
         return Predictor(terms, self.bias, self.multiclass, self.classes, self.monomials)
+
+
+def _needs_double(dataset: Dataset, rows: np.ndarray, results: Results) -> np.ndarray:
+    """Mark the cells that were solved in float64, or whose kernel sums cancel too much for less.
+
+    A smooth loss hardly feels the noise in its scores, so float32 may well have solved those.
+    """
+    if dataset.kernel.kind == "linear" or results.double.all():
+        return results.double
+    found, lengths = results.solution, dataset.kernel_magnitudes(rows).rows
+    terms = np.linalg.norm(found.coefficients * lengths, axis=(1, 2)) * lengths.mean()
+    typical = np.abs(found.scores).mean(axis=(1, 2))
+    return results.double | (np.finfo(np.float32).eps * terms > SCORE_NOISE * typical)
 
 
 def _scatter(

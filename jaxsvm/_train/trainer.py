@@ -362,7 +362,7 @@ def _support(dataset: Dataset, y: np.ndarray) -> float:
     The multipliers of the rarer class balance those of about as many other rows, and of more where
     the kernel's value between two typical rows is small.
     """
-    rarer = np.bincount(y[dataset.rows] > 0, minlength=2).min()
+    rarer = int(np.bincount(y[dataset.rows] > 0, minlength=2).min())
     sample = dataset.X[dataset.rows[:: len(dataset.rows) // SAMPLE]].astype(np.float64)
     distances = row_squares(sample[1:] - sample[:-1], np.arange(SAMPLE - 1), 0 * dataset.offset)
     with np.errstate(over="ignore"):

@@ -85,7 +85,7 @@ class Pool:
             history, counts, done, gaps = fetch(report)
             clock += int(counts.max())
             ages[slots[live]] += counts[live]
-            idle += np.sum(counts.max() - counts)
+            idle += int(np.sum(counts.max() - counts))
             for slot in np.flatnonzero(live):
                 self.histories[slots[slot]].append(history[slot, : counts[slot]])
             if fixed:

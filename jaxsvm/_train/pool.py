@@ -127,7 +127,7 @@ class Pool:
         stacked = self.placement.put_cells(stacked)
         return _take(stacked, places) if few else stacked
 
-    def _solutions(self, cells: Any, state: Any, ended: np.ndarray) -> Iterator[tuple[int, Any]]:
+    def _solutions(self, cells: Any, state: Any, ended: np.ndarray) -> Iterator[tuple[Any, Any]]:
         """Yield some slots with their solutions, which come to the host a few at a time."""
         size = self.plan.moved_cells(width := len(cells.tol))
         for start in range(0, len(ended), size):

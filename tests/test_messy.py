@@ -48,6 +48,12 @@ def test_large_coefficients_that_cancel_predict_the_proven_scores():
     assert verdicts.verdict(verdicts.train(drawn("RBF, squared hinge", 289))) == "proven"
 
 
+def test_short_sparse_rows_need_no_gram_matrix(on_cpu):
+    trained = verdicts.train(drawn("sparse, wide, few rows", 228))
+    assert verdicts.verdict(trained) == "proven"
+    assert verdicts.paths(trained) == ["sparse rows: coordinate in float32"]
+
+
 def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):
     trained = verdicts.train(drawn("RBF", 71))
     assert verdicts.verdict(trained) == "proven"

@@ -34,8 +34,9 @@ WIDE = 256
 RAW_STIFFNESS = 1e8
 """Rows this long hold raw columns, such as timestamps, which drown all others in an inner
 product. On the features, each column gets a scale of its own."""
-LINEAR_GRAM_ROWS = 4096
-"""Up to so many wide rows, those inner products are stored."""
+LINEAR_GRAM_ROWS, GRAM_EPOCHS = 4096, 100
+"""Up to so many wide rows, those inner products are stored, unless they outnumber the entries that
+all cells read in so many epochs."""
 GRAM_BYTES = 24
 """The bytes for an entry of a Gram matrix: itself in float64, and the products that make it."""
 WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6144, 20_000, 3
@@ -532,9 +533,9 @@ def _on_gram(job: Job) -> bool:
     if job.solver is not None and not job.solver.supports(job.shape(1, job.features)):
         return True
     stores = job.solver is None or job.solver.supports(job.shape(1, None))
-    return not job.linear or (
-        job.wide and job.rows <= LINEAR_GRAM_ROWS and stores and not job.spread
-    )
+    repaid = max(SMALL_ROWS, GRAM_EPOCHS * job.cells * (job.stored or job.features))
+    few = job.rows <= min(LINEAR_GRAM_ROWS, repaid)
+    return not job.linear or (job.wide and few and stores and not job.spread)
 
 
 def _padded_features(job: Job, rows: int) -> int:

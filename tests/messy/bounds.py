@@ -7,6 +7,7 @@ shares no code with jaxsvm.
 import itertools
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
@@ -33,11 +34,13 @@ class Answer:
         weights: Shape (features, outputs), or None with a kernel.
         bias: Shape (outputs,).
         coefficients: αᵢyᵢ, shape (rows, outputs), or for one-vs-one (rows, classes − 1).
+        polynomial: Where that is the model, a `Model.polynomial`. Only its arrays are read.
     """
 
     weights: np.ndarray | None
     bias: np.ndarray
     coefficients: np.ndarray
+    polynomial: Any = None
 
 
 def bounds(problem, answer):
@@ -47,7 +50,7 @@ def bounds(problem, answer):
 
 def scores(problem, answer, rows):
     """Return the raw scores of any rows, shape (rows, outputs)."""
-    return np.hstack([_products(p, rows, p.own) + p.bias for p in _parts(problem, answer)])
+    return np.hstack([_scores(p, rows) for p in _parts(problem, answer)])
 
 
 def has_no_margin(problem):
@@ -81,6 +84,7 @@ def _parts(problem, answer):
     def part(outputs, y, coefficients, rows=slice(None)):
         own = coefficients if answer.weights is None else answer.weights[:, outputs]
         model = {"own": own, "bias": answer.bias[outputs], "coefficients": coefficients}
+        model |= {"polynomial": answer.polynomial, "outputs": outputs}
         return SimpleNamespace(**keywords, **model, X=X[rows], y=y, weight=weight[rows, None])
 
     if form == "ovo":
@@ -97,6 +101,31 @@ def _parts(problem, answer):
         Y = 2.0 * Y - 1 if keywords["loss"].endswith("hinge") else Y
         for k in range(Y.shape[1]):
             yield part([k], Y[:, [k]], answer.coefficients[:, [k]])
+
+
+def _scores(p, rows):
+    if p.polynomial is None:
+        return _products(p, rows, p.own) + p.bias
+    about = p.polynomial.monomials
+    z = np.c_[np.ones(len(rows)), (rows - about.centre) / about.spread]
+    return z[:, _factors(p)].prod(axis=2) @ p.polynomial.weights[:, p.outputs]
+
+
+def _factors(p):
+    return np.array([*itertools.combinations_with_replacement(range(p.X.shape[1] + 1), p.degree)])
+
+
+def _polynomial_penalty(p):
+    """Return ½‖w‖² of one output, where w is the symmetric tensor on u = (√coef0, √gamma x)."""
+    about, size = p.polynomial.monomials, p.X.shape[1] + 1
+    w = np.zeros((size,) * p.degree, np.longdouble)
+    w[tuple(_factors(p).T)] = p.polynomial.weights[:, p.outputs].ravel()
+    w = np.mean([w.transpose(axes) for axes in itertools.permutations(range(p.degree))], axis=0)
+    from_u = np.diag(np.r_[0, 1 / (about.spread * p.gamma**0.5)])
+    from_u[:, 0] = np.r_[1, -about.centre / about.spread] / p.coef0**0.5
+    for _ in range(p.degree):
+        w = np.tensordot(w, from_u, (0, 0))
+    return float(np.sum(w.ravel()[p.fit_intercept :] ** 2) / 2)
 
 
 def _products(p, rows, terms):
@@ -125,7 +154,9 @@ def _bounds(p):
     if p.kernel:
         point = point.astype(float)
         own, pulled = np.hsplit(_products(p, p.X, np.hstack([p.own, point])), 2)
-        return primal(own + p.bias, np.sum(p.own * own) / 2), gain(1) - np.sum(point * pulled) / 2
+        model = own + p.bias, np.sum(p.own * own) / 2
+        model = model if p.polynomial is None else (_scores(p, p.X), _polynomial_penalty(p))
+        return primal(*model), gain(1) - np.sum(point * pulled) / 2
     used = point.any(axis=1)
     pull = np.abs(p.X[used].T @ point[used]).astype(float)  # in long doubles, for the timestamps
     penalty = (1 - p.lasso) * np.sum(p.own**2) / 2 + p.lasso * np.abs(p.own).sum()

@@ -97,7 +97,8 @@ def _answer(problem, model):
     else:
         coefficients = np.zeros((len(problem.y), *model.coefficients.shape[1:]))
         coefficients[model.support] = model.coefficients
-    return Answer(weights, bias, coefficients.reshape(len(problem.y), -1))
+    polynomial = getattr(model, "polynomial", None)
+    return Answer(weights, bias, coefficients.reshape(len(problem.y), -1), polynomial)
 
 
 def _predictions(problem, model, answer):

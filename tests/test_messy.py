@@ -48,6 +48,12 @@ def test_large_coefficients_that_cancel_predict_the_proven_scores():
     assert verdicts.verdict(verdicts.train(drawn("RBF, squared hinge", 289))) == "proven"
 
 
+def test_a_few_long_rows_leave_a_polynomial_on_its_kernel():
+    trained = verdicts.train(drawn("polynomial", 548))
+    assert verdicts.verdict(trained) == "proven"
+    assert trained[0][1].polynomial is None
+
+
 def test_short_sparse_rows_need_no_gram_matrix(on_cpu):
     trained = verdicts.train(drawn("sparse, wide, few rows", 228))
     assert verdicts.verdict(trained) == "proven"

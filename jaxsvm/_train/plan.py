@@ -489,12 +489,12 @@ def densified(rows: int, features: int, stored: int, linear: bool) -> bool:
     return narrow or rows * features <= 2 * stored
 
 
-def explicit(job: Job, monomials: int, largest: float, placement: Placement) -> bool:
-    """Say whether a polynomial kernel, with values up to `largest`, is solved on its features."""
+def explicit(job: Job, monomials: int, size: float, placement: Placement) -> bool:
+    """Say whether a polynomial kernel, with values of a mean `size`, is solved on its features."""
     fits = MONOMIAL_BYTES * job.rows * monomials <= placement.memory
     quicker = job.rows > max(SMALL_ROWS, ROWS_FOR_A_MONOMIAL * monomials)
     # The share of the objective that the rounding of the sums over the kernel's values may reach.
-    rounding = min(float(job.loss.C), HARD_C) * largest * job.rows**2 * UNIT
+    rounding = min(float(job.loss.C), HARD_C) * size * job.rows**2 * UNIT
     few = monomials * job.loss.shape[0] <= MONOMIALS
     return few and fits and job.solver is None and (quicker or rounding > ROUNDING_SHARE * job.tol)
 

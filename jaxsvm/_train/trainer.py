@@ -162,8 +162,8 @@ class Trainer:
         classes, X = len(self.data.classes), dataset.on_host().X
         job = _job(dataset, settings, labels, cells, max(map(len, subsets)), classes)
         monomials = math.comb(job.features + kernel.degree, kernel.degree)
-        largest = float(dataset.kernel_magnitudes(dataset.rows).rows.max()) ** 2
-        wanted = plans.explicit(job, monomials, largest, self.placement)
+        size = float(dataset.kernel_magnitudes(dataset.rows).rows.mean()) ** 2
+        wanted = plans.explicit(job, monomials, size, self.placement)
         return Features(X, dataset.rows, kernel, settings.fit_intercept) if wanted else None
 
     def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:

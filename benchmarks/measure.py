@@ -178,8 +178,10 @@ def _machine(library: str, work: Workload) -> Record:
     """Return the hardware and the versions. This starts a GPU, which is no part of any time."""
     processor, package = platform.processor(), libraries.PACKAGES[library]
     if sys.platform == "linux":
-        named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        facts = Path("/proc/cpuinfo").read_text()
+        named = re.search(r"model name\s*: (.*)", facts)
         processor = named[1] if named else platform.machine()
+        processor += " (AVX-512)" if "avx512f" in facts else " (AVX2)" if "avx2" in facts else ""
     versions = {"Python": platform.python_version(), package: version(package)}
     machine = {"processor": processor, "cores": libraries.CORES, "versions": versions}
     if library == "jaxsvm":

@@ -130,13 +130,13 @@ def search(
     best = replace(best, feature_names=table.layout.names, notes=table.layout.notes())
     click.echo(best)
 
-    if model:
-        save(best, model, format=model_format or "safetensors")
     if results:
         rows = zip(*(column.tolist() for column in found.results.values()), strict=True)
         write_whole(results, _csv([list(found.results), *rows]).encode())
     if plot:
         _draw(found, plot)
+    if model:  # last, as LIBSVM's format may yet refuse it
+        save(best, model, format=model_format or "safetensors")
     if held_out and not grid:
         chances = best.predict_proba(held_out.X) if calibrates else None
         click.echo(_score(best, held_out, scores, best.decision_function(held_out.X), chances))

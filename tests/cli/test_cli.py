@@ -286,3 +286,11 @@ def test_the_main_job_ends_with_a_table_and_a_test_score():
     *table, last = python("-m", "jaxsvm", env=os.environ | optimised).splitlines()
     assert sum(line.endswith("*") for line in table) == 1
     assert float(last.removeprefix("Test accuracy: ")) > 0.95
+
+
+def test_a_model_that_libsvms_format_refuses_leaves_the_results():
+    dump_svmlight_file(X[TRAIN, :2] * 1e4 + 1e6, Y[TRAIN], "raw.txt", zero_based=False)
+    poly = "--kernel poly --set degree=2 --gamma 1 --set coef0=1 -C 1,2 --validation raw.txt"
+    refused = run(f"search raw.txt {poly} -m m --model-format libsvm --results r.csv", status=1)
+    assert "cancels" in refused.stderr
+    assert pd.read_csv("r.csv").C.tolist() == [1, 2]

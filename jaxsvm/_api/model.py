@@ -1,5 +1,6 @@
 """A trained SVM."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,9 @@ from jaxsvm._runtime.isolation import isolated
 
 if TYPE_CHECKING:
     from jaxsvm._train.trained import Trained
+
+AGREEMENT = 1e-3
+"""Two forms of a model agree if they differ by this share of each score, or of a typical one."""
 
 
 @pytree
@@ -56,8 +60,9 @@ class Model:
             positive class are exp(−(A·score + B)).
         n_targets: The number of targets where y had several columns, and otherwise 0.
         uses_nu: Whether it is ν-SVC or ν-SVR.
-        polynomial: Where a polynomial kernel was solved on its explicit features, the same scores
-            as a sum of monomials. It predicts, as on raw rows the sum over the vectors cancels.
+        polynomial: Where a polynomial kernel was solved on its features, the scores as a sum of
+            monomials. It alone predicts, and `gap` is about it. `dual_coef` and `bias` are then
+            only a description, as on raw rows the sum over the support vectors cancels.
         notes: Pairs of text that travel with the model.
         plan: What ran: the rows' representation and padded shape, and the solvers' precision.
 
@@ -230,6 +235,18 @@ class Model:
         terms: Any = self.dual_coef if self.weights is None else self.weights
         rows, vectors = traced.as_rows(X), None if vectors is None else traced.as_rows(vectors)
         return traced.outputs(rows, self.kernel or Kernel("linear"), vectors, terms, self.bias)  # type: ignore[arg-type]
+
+
+def expansion_differs(model: Model) -> bool:
+    """Say whether `dual_coef` and `bias` miss the polynomial's score of any support vector."""
+    if model.polynomial is None or not len(model.support):
+        return False
+    model = replace(model, scaling=None, feature_names=None)
+    right, summed = (
+        one.outputs(model.support_vectors) for one in (model, replace(model, polynomial=None))
+    )
+    sizes = np.maximum(np.abs(right), np.median(np.abs(right)))
+    return bool((np.abs(summed - right) > AGREEMENT * sizes).any())
 
 
 def model_of(trained: "Trained", run: int, data: Data) -> Model:

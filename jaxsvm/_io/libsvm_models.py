@@ -8,14 +8,14 @@ import codecs
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from jaxsvm._api.model import Model
+from jaxsvm._api.model import Model, expansion_differs
 from jaxsvm._core.kernels import Kernel, KernelFunction, numbers_of
 from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._io.readers.libsvm import parse_rows
@@ -36,8 +36,6 @@ _KERNELS = {
     "precomputed": "precomputed",
 }
 """Each of LIBSVM's kernels, and its kind here."""
-_AGREEMENT = 1e-3
-"""The share of a typical score by which a written model may differ."""
 _WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
 _REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
 _INT = np.iinfo(np.int32)
@@ -79,7 +77,7 @@ def check_writable(
     scaled: bool,
     kernel: str | KernelFunction,
 ) -> None:
-    """Say what the format cannot hold. All of it is known before training."""
+    """Say what the format cannot hold, as far as that is known before training."""
     numeric = classes.dtype.kind in "biuf"
     odd = [
         c for c in classes.tolist() if not (numeric and c % 1 == 0 and _INT.min <= c <= _INT.max)
@@ -100,7 +98,7 @@ def write_libsvm_model(model: Model, path: FilePath) -> None:
     """Write a model, or raise a `ValueError` that says what the format cannot hold."""
     kernel, scaled = model.kernel or Kernel("linear"), model.scaling is not None
     check_writable(model.classes, model.multiclass, model.n_targets, scaled, kernel.kind)
-    if model.polynomial is not None and _cancels(model):
+    if expansion_differs(model):
         raise ValueError(
             "LIBSVM's format cannot hold this model, as the sum over its support vectors cancels: "
             "scale the features before training"
@@ -214,16 +212,6 @@ def _svm_type(model: Model) -> str:
     if model.labels:
         return "nu_svc" if model.uses_nu else "c_svc"
     return "nu_svr" if model.uses_nu else "epsilon_svr"
-
-
-def _cancels(model: Model) -> bool:
-    """Say whether a model's support vectors miss the scores that its polynomial gives them."""
-    if not len(model.support):
-        return False
-    right, summed = (
-        one.outputs(model.support_vectors) for one in (model, replace(model, polynomial=None))
-    )
-    return bool(np.median(np.abs(summed - right)) > _AGREEMENT * np.median(np.abs(right)))
 
 
 def _expansion(model: Model) -> tuple[scipy.sparse.csr_array, np.ndarray, np.ndarray]:

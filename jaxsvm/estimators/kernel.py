@@ -1,5 +1,6 @@
 """The kernel estimators, with their attributes in LIBSVM's layout."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
-from jaxsvm._api.model import Model
+from jaxsvm._api.model import Model, expansion_differs
 from jaxsvm._core.kernels import NAMED_KERNELS, numbers_of
 from jaxsvm._core.multiclass import choose, vote
 from jaxsvm._data.blocks import Matrix
@@ -67,6 +68,19 @@ class _KernelEstimator(Estimator, KernelParameters):
         check_is_fitted(self)
         kernel = self.model_.kernel
         return 0.0 if kernel is None or kernel.kind == "precomputed" else float(kernel.gamma)
+
+    @cached_property
+    def dual_coef_(self) -> Matrix:
+        """The coefficients of `support_vectors_`, with a warning if they miss the scores."""
+        check_is_fitted(self)
+        if expansion_differs(model := self.model_):
+            warnings.warn(
+                "dual_coef_ and intercept_ do not reproduce this model's scores, as the sum over "
+                "its support vectors cancels: use decision_function, or scale the features",
+                stacklevel=3,
+            )
+        own = model.coefficients[np.searchsorted(model.support, self.support_)]
+        return self._container(np.array(-own.T if len(model.labels) > 2 else own.T, ndmin=2))
 
     @cached_property
     def support_vectors_(self) -> Matrix:
@@ -123,8 +137,8 @@ class _KernelEstimator(Estimator, KernelParameters):
         self._vectors = X[model.support] if model.kernel is None else model.support_vectors
         sparse = scipy.sparse.issparse(X) and self._vectors is not None
         self._container: Callable[..., Matrix] = type(X) if sparse else np.asarray
-        self.dual_coef_ = self._container(np.array(model.coefficients.T, ndmin=2))
-        self.__dict__.pop("support_vectors_", None)
+        for name in "dual_coef_", "support_vectors_":
+            self.__dict__.pop(name, None)
 
 
 def _wants_probabilities(estimator: "_Classifier") -> bool:
@@ -190,9 +204,7 @@ class _Classifier(ClassifierMixin, _KernelEstimator):
         self.n_support_ = np.bincount(own, minlength=count).astype(np.int32)
         self.n_iter_ = np.full(len(self.intercept_), self.n_iter_, np.int32)
 
-        sign = 1 if count == 2 else -1
-        self.dual_coef_ = sign * self.dual_coef_[:, order]
-        self.intercept_ *= sign
+        self.intercept_ *= 1 if count == 2 else -1
         platt = np.empty((0, 2)) if model.calibration is None else model.calibration
         self.probA_, self.probB_ = (platt * [1, -1]).T  # for the first class of each pair
 

@@ -19,7 +19,7 @@ from jaxsvm._data.blocks import Matrix, blocks_of
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
-from jaxsvm._train.plan import run_values, search_batch
+from jaxsvm._train.plan import most_weights, run_values, search_batch
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
@@ -211,7 +211,8 @@ class Fitter:
         with self.progress.part(models / count / (data.targets or 1)):
             if not data.targets:
                 return trainer.train(runs)
-            values = count * run_values(rows, 1, width * (runs.settings[0].kernel == "linear"))
+            first = runs.settings[0]
+            values = count * run_values(rows, 1, most_weights(first.kernel, first.degree, width))
             _, size = search_batch(values, rows, data.targets, self.placement)
             batches = (data.y[:, start : start + size] for start in range(0, data.targets, size))
             return joined([train_on_targets(trainer, runs, y, models) for y in batches])

@@ -13,7 +13,7 @@ from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._data.kernel_checks import KernelError
-from jaxsvm._train.plan import run_values, search_batch
+from jaxsvm._train.plan import most_weights, run_values, search_batch
 from jaxsvm._train.settings import Settings
 
 
@@ -83,9 +83,10 @@ class Schedule:
 def batch_shape(fitter: Fitter, settings: Settings, folds: int, each: int = 1) -> tuple[int, int]:
     """Return how many points, and how many folds of each, train at once, as `each` models each."""
     (rows, width), classes = fitter.data.X.shape, len(fitter.data.classes)
-    strategy, linear = settings.strategy(classes), settings.kernel == "linear"
+    strategy = settings.strategy(classes)
     outputs = math.comb(classes, 2) if strategy == "ovo" else classes if strategy else 1
-    values = run_values(rows, classes if strategy else 1, outputs * width * linear)
+    weights = outputs * most_weights(settings.kernel, settings.degree, width)
+    values = run_values(rows, classes if strategy else 1, weights)
     return search_batch(each * values, rows, folds, fitter.placement)
 
 

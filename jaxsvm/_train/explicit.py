@@ -4,7 +4,6 @@ The linear solvers get the features under a cap, which adds a little to the pena
 then proven under the true penalty. Where the cap was in the way of that, a higher one follows.
 """
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,9 +45,8 @@ RIGID = 1e-8
 
 Add = Callable[[Dataset, np.ndarray, np.ndarray, Results], None]
 """Takes results as `Trained.add` does."""
-Solve = Callable[[Dataset, Any, Trained, Add], None]
-"""Solves cells on some rows. It adds their results, and reads what is left in the `Trained`."""
-_RESULTS = "bias", "coefficients", "objectives", "gaps", "double", "histories"
+Solve = Callable[[Dataset, Any, Add], None]
+"""Solves cells on some rows, and adds their results."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,7 @@ class Explicit:
 
     def run(self, solve: Solve) -> None:
         """Solve the cells under rising caps."""
-        cells, features, trained = self.cells, self.features, self.trained
-        blank = copy.deepcopy({name: getattr(trained, name) for name in _RESULTS})
-        trained.monomials = features.monomials
-        trained.weights = np.zeros((*trained.bias.shape, features.monomials.count))
-
+        cells, features = self.cells, self.features
         scale = self.labels.score_size(index(cells.loss, 0))
         price = np.median(cells.loss.C) * self.labels.weights.mean() / scale
         cap, wanted = (STIFFNESS / (price if price < np.inf else 1)) ** 0.5, cells.max_iter > 0
@@ -76,24 +70,26 @@ class Explicit:
             with serial_lapack():
                 capped = features.capped(cap)
             dataset = Dataset(capped.rows, features.rows, Kernel("linear"), centred=False)
-            linear = replace(trained, weights=None, scores=None, **copy.deepcopy(blank))
-            steps = np.where(wanted, cells.max_iter, 0)
+            steps, solved = np.where(wanted, cells.max_iter, 0), np.zeros_like(wanted)
             own = replace(cells, tol=TIGHTER * cells.tol, max_iter=steps)
-            solve(dataset, own, linear, partial(self._add, capped, linear))
-            solved, proven = (one.gaps.ravel() <= cells.tol for one in (linear, trained))
+            solve(dataset, own, partial(self._add, capped, solved))
+            proven = self.trained.gaps.ravel() <= cells.tol
             wanted, cap = solved & ~proven & (cap < features.length), RAISE * cap
 
     def _add(
         self,
         capped: Capped,
-        linear: Trained,
+        solved: np.ndarray,
         dataset: Dataset,
         subsets: np.ndarray,
         numbers: np.ndarray,
         results: Results,
     ) -> None:
-        """Prove the linear models of some cells, and keep them as polynomials."""
-        linear.add(dataset, subsets, numbers, results)
+        """Prove the linear models of some cells, and keep them as polynomials.
+
+        Those that are within `tol` under the cap are marked in `solved`.
+        """
+        solved[numbers] |= results.solution.gap.reshape(numbers.shape) <= self.cells.tol[numbers]
         placement, size = self.placement.alone().with_precision(True), capped.rows.shape[1]
         places = np.arange(numbers.size).reshape(numbers.shape)
         with jax.enable_x64(True), jax.default_device(placement.local_device), serial_lapack():

@@ -46,13 +46,14 @@ SHORT_WORKING_SET, ROWS_FOR_A_SUPPORT_VECTOR = 512, 3
 """Where a lone model should have few support vectors, a CPU starts from so few rows."""
 CACHED_WIDTH, CACHE_BYTES = 200, 2e9
 """From this width, a column of the kernel matrix is quicker read again than computed again."""
-MONOMIALS, ROWS_FOR_A_MONOMIAL, MONOMIAL_BYTES = 2048, 10, 48
-"""A polynomial kernel may be solved on so many explicit features. That is quicker with so many rows
-for each, and needs so many bytes for each entry."""
+MONOMIALS, ROWS_FOR_A_MONOMIAL = 2048, 10
+"""A polynomial kernel may be solved on so many features. With so many rows each it is quicker."""
+STORED_MONOMIAL_BYTES, SOLVED_MONOMIAL_BYTES = 16, 32
+"""The bytes for an entry of those features: in every row, and more in the subset being solved."""
 HARD_C = 1e4
 """For that choice, a harder margin counts as having this C."""
-ROUNDING_SHARE = 0.1
-"""The features are also chosen where the kernel's rounding may exceed this share of `tol`."""
+HARMLESS_ROUNDING, HOPELESS_ROUNDING = 0.1, 10
+"""Between these multiples of `tol`, the kernel's worst rounding may or may not defeat its proof."""
 SPLIT_BYTES = 2**20
 """Below this size, splitting the rows of one model over devices only slows it down."""
 
@@ -489,14 +490,31 @@ def densified(rows: int, features: int, stored: int, linear: bool) -> bool:
     return narrow or rows * features <= 2 * stored
 
 
-def explicit(job: Job, monomials: int, size: float, placement: Placement) -> bool:
-    """Say whether a polynomial kernel, with values of a mean `size`, is solved on its features."""
-    fits = MONOMIAL_BYTES * job.rows * monomials <= placement.memory
-    quicker = job.rows > max(SMALL_ROWS, ROWS_FOR_A_MONOMIAL * monomials)
+def polynomial_attempts(
+    job: Job, rows: int, monomials: int, size: float, placement: Placement
+) -> tuple[bool, ...]:
+    """Say of each attempt at a polynomial kernel whether it is on the features, or on the kernel.
+
+    `rows` counts those of all subsets, and `size` is the mean size of the kernel's values.
+    """
+    each = STORED_MONOMIAL_BYTES * rows + SOLVED_MONOMIAL_BYTES * job.rows
+    many = monomials * job.loss.shape[0] > MONOMIALS
+    if many or each * monomials > placement.memory or job.solver is not None:
+        return (False,)
+    if job.rows > max(SMALL_ROWS, ROWS_FOR_A_MONOMIAL * monomials):
+        return (True,)
     # The share of the objective that the rounding of the sums over the kernel's values may reach.
     rounding = min(float(job.loss.C), HARD_C) * size * job.rows**2 * UNIT
-    few = monomials * job.loss.shape[0] <= MONOMIALS
-    return few and fits and job.solver is None and (quicker or rounding > ROUNDING_SHARE * job.tol)
+    if rounding <= HARMLESS_ROUNDING * job.tol:
+        return (False,)
+    return (False, True) if monomials > WIDE and rounding < HOPELESS_ROUNDING * job.tol else (True,)
+
+
+def most_weights(kernel: object, degree: int, features: int) -> int:
+    """Return how many weights one output of a model with this kind of kernel can have."""
+    if kernel == "poly" and (monomials := math.comb(features + degree, degree)) <= MONOMIALS:
+        return monomials
+    return features if kernel == "linear" else 0
 
 
 def subset_threads(job: Job, placement: Placement) -> int:

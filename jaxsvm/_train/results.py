@@ -45,7 +45,7 @@ class Results:
 
     @property
     def steps(self) -> np.ndarray:
-        return np.count_nonzero(~np.isnan(self.history), axis=1)
+        return count_steps(self.history)
 
     def take(self, cells: np.ndarray) -> "Results":
         """Return the results of some cells, given in rising order. All of them are not copied."""
@@ -76,6 +76,11 @@ class Results:
         history = widened(self.history, places.max(initial=-1) + 1)
         history[cells[:, None], places] = later.history
         self.history = history
+
+
+def count_steps(history: np.ndarray) -> np.ndarray:
+    """Return how many steps each of some histories holds."""
+    return np.count_nonzero(~np.isnan(history), axis=-1)
 
 
 def widened(history: np.ndarray, steps: int) -> np.ndarray:

@@ -24,7 +24,7 @@ from jaxsvm._solvers.cells import Cell, Shared, prove_cell, solve_cells
 from jaxsvm._train.batch import Labels
 from jaxsvm._train.fallback import beats, constant_intercepts
 from jaxsvm._train.plan import SMALL_STEPS, Plan
-from jaxsvm._train.results import Results
+from jaxsvm._train.results import Results, count_steps
 
 Deliver = Callable[[np.ndarray, np.ndarray, Results], None]
 """Takes the numbers of some subsets, those of some cells on each, and the results of them all."""
@@ -59,7 +59,7 @@ def solve_small(
         own = replace(own, max_iter=np.where(live, own.max_iter, 0.0), fold=places, target=places)
         arguments = placement.put((shared, own))
         solution, history = fetch(program(stage.solver, *arguments))
-        spent = np.count_nonzero(~np.isnan(history), axis=-1) >= own.max_iter
+        spent = count_steps(history) >= own.max_iter
         cut_short = live & spent & (own.max_iter > 0) & (solution.gap > own.tol)
         if cut_short.any() and not own.loss.homogeneous:  # no later stage will see them
             constant = fetch(program(None, *arguments))[0]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,7 +31,7 @@ from jaxsvm._train import pool, working_set
 from jaxsvm._train.batch import Batch, Labels
 from jaxsvm._train.explicit import Add, Explicit
 from jaxsvm._train.fallback import solve_in_stages
-from jaxsvm._train.results import Results
+from jaxsvm._train.results import Results, count_steps
 from jaxsvm._train.settings import NEEDS_SMO, Settings
 from jaxsvm._train.small import solve_small
 from jaxsvm._train.trained import Trained
@@ -92,28 +93,31 @@ class Trainer:
         parts = cells.tol.shape[1]
         paired = strategy == "ovo" and runs.targets is None and data.stack == 1
         subsets, numbers = self._subsets(first, paired, cells.tol.shape)
-        trained = self._blank(runs, dataset, cells, scored=not paired)
+        blank, largest_nu = partial(self._blank, runs, dataset, cells, not paired), None
         if first.nu_svc:  # the runs whose classes cannot meet it get no steps
             largest = self._largest_nu(labels, cells, strategy)
-            trained.largest_nu = np.tile(largest, data.stack)
+            largest_nu = np.tile(largest, data.stack)
             cells = replace(
                 cells, max_iter=np.where(cells.loss.nu > largest[:, None], 0, cells.max_iter)
             )
         cells = jax.tree.map(lambda leaf: np.tile(leaf.ravel(), data.stack), cells)
 
-        def solve(dataset: Dataset, cells: Any, trained: Trained, add: Add) -> None:
+        def solve(dataset: Dataset, cells: Any, add: Add) -> None:
             for group in _alike(subsets):
                 own = [subsets[i] for i in group], numbers[group]
-                self._solve(dataset, first, labels, cells, *own, trained, add)
+                trained.plans += self._solve(dataset, first, labels, cells, *own, add)
 
-        with self._progress.part(1 / parts):
-            if features := self._features(dataset, first, labels, index(cells, numbers), subsets):
-                explicit = Explicit(
-                    features, labels, cells, trained, self.placement, self._progress
-                )
-                explicit.run(solve)
-            else:
-                solve(dataset, cells, trained, trained.add)
+        for features in self._attempts(dataset, first, labels, index(cells, numbers), subsets):
+            trained = blank(features)
+            with self._progress.part(1 / parts):
+                if features is None:
+                    solve(dataset, cells, trained.add)
+                else:
+                    how = self.placement, self._progress
+                    Explicit(features, labels, cells, trained, *how).run(solve)
+            if not _unfinished(cells, trained.gaps.ravel(), count_steps(trained.histories)).any():
+                break
+        trained.largest_nu = largest_nu
         levels = np.tile(np.broadcast_to(levels[runs.vectors], len(runs.settings)), data.stack)
         trained.bias += levels[:, None]
         if trained.scores is not None and levels.any():
@@ -152,19 +156,20 @@ class Trainer:
             raise KernelError(NEEDS_SMO)
         return dataset
 
-    def _features(
+    def _attempts(
         self, dataset: Dataset, settings: Settings, labels: Labels, cells: Any, subsets: list[Any]
-    ) -> Features | None:
-        """Return the features of a polynomial kernel, if the plan is to solve on those."""
+    ) -> list[Features | None]:
+        """Return what to solve on in turn: a polynomial kernel's features, or None for the data."""
         kernel, plain = dataset.kernel, self.data.stack == 1 and settings.task != "one_class"
         if kernel.kind != "poly" or not plain or not kernel.proven:
-            return None
+            return [None]
         classes, X = len(self.data.classes), dataset.on_host().X
         job = _job(dataset, settings, labels, cells, max(map(len, subsets)), classes)
         monomials = math.comb(job.features + kernel.degree, kernel.degree)
         size = float(dataset.kernel_magnitudes(dataset.rows).rows.mean()) ** 2
-        wanted = plans.explicit(job, monomials, size, self.placement)
-        return Features(X, dataset.rows, kernel, settings.fit_intercept) if wanted else None
+        attempts = plans.polynomial_attempts(job, X.shape[0], monomials, size, self.placement)
+        features = Features(X, dataset.rows, kernel, settings.fit_intercept)
+        return [features if on_features else None for on_features in attempts]
 
     def _cells(self, runs: Runs, dataset: Dataset) -> tuple[Labels, np.ndarray, Any]:
         """Return the labels, each target vector's level, and cells of shape (runs, parts)."""
@@ -232,7 +237,9 @@ class Trainer:
             shape
         ).T
 
-    def _blank(self, runs: Runs, dataset: Dataset, cells: Any, scored: bool) -> Trained:
+    def _blank(
+        self, runs: Runs, dataset: Dataset, cells: Any, scored: bool, features: Features | None
+    ) -> Trained:
         data, first = self.data, runs.settings[0]
         count, parts, rows = data.stack * len(runs.settings), cells.tol.shape[1], len(data.y)
         outputs, classes = parts * cells.loss.shape[0], len(data.classes)
@@ -240,13 +247,15 @@ class Trainer:
         if runs.targets is not None:
             y = np.tile(runs.targets[cells.target[:, 0]], (data.stack, 1))
         linear, by_class = first.kernel == "linear", first.strategy(classes) == "ovo"
+        monomials = features.monomials if features else None
+        width = monomials.count if monomials else data.X.shape[1]
         return Trained(
             settings=list(runs.settings) * data.stack,
             kernel=replace(dataset.kernel, kind=first.kernel),
             X=data.X if linear else dataset.X,
             y=y,
             classes=classes,
-            weights=np.zeros((count, outputs, data.X.shape[1])) if linear else None,
+            weights=np.zeros((count, outputs, width)) if linear or monomials else None,
             bias=np.zeros((count, outputs)),
             coefficients=np.zeros((count, classes - 1 if by_class else outputs, rows)),
             scores=np.zeros((count, outputs, rows)) if scored else None,
@@ -255,6 +264,7 @@ class Trainer:
             double=np.zeros((count, parts), bool),
             histories=np.zeros((count * parts, 0)),
             convex=dataset.findings.definiteness is not Definiteness.NONE,
+            monomials=monomials,
         )
 
     def _solve(
@@ -265,34 +275,33 @@ class Trainer:
         cells: Any,
         subsets: list[np.ndarray],
         numbers: np.ndarray,
-        trained: Trained,
         add: Add,
-    ) -> None:
-        """Solve the cells on subsets of like sizes: all at once if small, and then what is left."""
-        job = _job(
-            dataset,
-            settings,
-            labels,
-            index(cells, numbers),
-            max(map(len, subsets)),
-            trained.classes,
-        )
+    ) -> list[tuple[plans.Plan, list[plans.Stage]]]:
+        """Solve the cells on subsets of like sizes: all at once if small, and then what is left.
+
+        Returns:
+            The plans that ran, each with the stages of it that did.
+        """
+        longest, classes, done = max(map(len, subsets)), len(self.data.classes), []
+        job = _job(dataset, settings, labels, index(cells, numbers), longest, classes)
         left, progress = cells.max_iter[numbers] > 0, self._progress
         if plan := plans.small_plan(job, self.placement):
             real = np.arange(plan.shape.rows) < np.array([len(one) for one in subsets])[:, None]
             rows = np.full(real.shape, -1)
             rows[real] = np.concatenate(subsets)
+            gaps, steps = np.full(len(cells.tol), np.nan), np.zeros(len(cells.tol), int)
 
             def deliver(down: np.ndarray, across: np.ndarray, results: Results) -> None:
-                add(dataset, rows[down], numbers[np.ix_(down, across)], results)
+                own = numbers[np.ix_(down, across)]
+                gaps[own.ravel()], steps[own.ravel()] = results.solution.gap, results.steps
+                add(dataset, rows[down], own, results)
 
             filled = np.where(real, rows, rows[:, :1])
             solve_small(
                 dataset, plan, filled, real, labels, index(cells, numbers), deliver, progress
             )
-            trained.plans.append((plan, list(plan.stages)))
-            steps = np.count_nonzero(~np.isnan(trained.histories), axis=1)
-            left = (~(trained.gaps.ravel() <= cells.tol) & (steps < cells.max_iter))[numbers]
+            done.append((plan, list(plan.stages)))
+            left = _unfinished(cells, gaps, steps)[numbers]
             cells = replace(cells, max_iter=cells.max_iter - steps)
 
         unsolved = np.flatnonzero(left.any(axis=1)).tolist()
@@ -312,9 +321,15 @@ class Trainer:
             run = working_set.run if on_parts else pool.run
             ran = solve_in_stages(run, batch, index(cells, own), results, progress, plan.stages)
             add(batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results)
-            trained.plans.append((plan, ran))
+            done.append((plan, ran))
 
         side_by_side(solve, unsolved, threads, progress)
+        return done
+
+
+def _unfinished(cells: Any, gaps: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Mark the cells that are unproven, and have steps left."""
+    return ~(gaps <= cells.tol) & (steps < cells.max_iter)
 
 
 def _job(

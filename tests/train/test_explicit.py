@@ -1,5 +1,7 @@
 """Polynomial kernels on raw rows. Two inputs of degree 2 share the programs of the linear tests."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +13,8 @@ from sklearn.metrics.pairwise import polynomial_kernel
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from jaxsvm import fit, load, save
+from jaxsvm import estimators, fit, load, save
+from jaxsvm._train import plan
 
 POLY = {"kernel": "poly", "degree": 2, "gamma": 1.0, "coef0": 1.0}
 
@@ -79,3 +82,34 @@ def test_the_model_predicts_alike_in_float32_from_sparse_rows_and_from_a_file(tw
     assert_allclose(jax.jit(type(model).decision_function)(model, X), scores, atol=1e-4)
     with pytest.raises(ValueError, match="cancels"):
         save(model, path, format="libsvm")
+
+
+def test_a_few_missed_scores_keep_a_model_out_of_libsvms_format(two, tmp_path):
+    model = fit(3 * two[0][:, :2] + 5, two[1], tol=1e-8, **POLY)
+    vectors, weights = model.support_vectors, model.polynomial.weights.copy()
+    scores, last = model.decision_function(vectors), model.polynomial.monomials.of(vectors)[:, -1]
+    weights[-1] += 5e-4 * np.median(abs(scores)) / np.median(last)  # only far rows feel much of it
+    model = replace(model, polynomial=replace(model.polynomial, weights=weights))
+    with pytest.raises(ValueError, match="cancels"):
+        save(model, tmp_path / "model", format="libsvm")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_estimator_warns_of_coefficients_that_miss_its_scores(two):
+    X, y = 3 * two[0][:, :2] + 5, two[1]
+    svc = estimators.SVC(tol=1e-8, **POLY).fit(X, y)
+    summed = polynomial_kernel(X, svc.support_vectors_, 2, 1, 1) @ svc.dual_coef_[0]
+    assert svc.model_.polynomial is not None
+    assert_allclose(summed + svc.intercept_, svc.decision_function(X), atol=1e-7)
+    svc.set_params(tol=1e-4).fit(raw(two[0]), y)
+    with pytest.warns(UserWarning, match="do not reproduce"):
+        assert svc.dual_coef_.shape == (1, len(svc.support_))
+
+
+def test_the_features_follow_only_where_the_kernel_proves_nothing(two, monkeypatch):
+    monkeypatch.setattr(plan, "polynomial_attempts", lambda *_: (False, True))
+    X, y = two
+    scaled, unscaled = fit(X[:, :2], y, **POLY), fit(raw(X), y, **POLY)
+    assert scaled.converged
+    assert scaled.polynomial is None
+    assert unscaled.objective == pytest.approx(least_loss(X, 2 * y - 1), rel=1e-4)

@@ -7,7 +7,14 @@ import pytest
 
 from jaxsvm._core.loss import Binary, WestonWatkins
 from jaxsvm._runtime.devices import Placement
-from jaxsvm._train.plan import SOLVERS, Job, Representation, make_plan, small_plan
+from jaxsvm._train.plan import (
+    SOLVERS,
+    Job,
+    Representation,
+    make_plan,
+    polynomial_attempts,
+    small_plan,
+)
 
 pytestmark = pytest.mark.quick
 
@@ -100,3 +107,15 @@ def test_large_pairs_of_classes_share_batches_that_fit():
     assert 8 <= subsets <= placement.memory / (3 * sum(plan.bytes(stage)))
     assert small_plan(job, replace(placement, memory=8e9)) is None
     assert small_plan(job, replace(placement, fast_float64=False)) is None
+
+
+def test_the_polynomial_features_of_all_pairs_must_fit_in_memory():
+    pair = replace(JOBS["kernel"], rows=4000, features=10, subsets=4950)
+    assert polynomial_attempts(pair, 200_000, 286, 1, placed("cpu", 1e8)) == (False,)
+    assert polynomial_attempts(pair, 200_000, 286, 1, placed("cpu", 1e9)) == (True,)
+
+
+@pytest.mark.parametrize(("size", "attempts"), [(1, (False,)), (8, (False, True)), (1e9, (True,))])
+def test_many_monomials_wait_for_a_kernel_that_may_do(size, attempts):
+    job = replace(JOBS["kernel"], loss=Binary(1e4, False), rows=2000, features=20)
+    assert polynomial_attempts(job, 2000, 1771, size, placed("cpu")) == attempts

@@ -238,8 +238,8 @@ def _dual(
 
     share: Scalar = 1.0
     if model.weights is not None:
-        pull, fineness = problem.operator.adjoint(coefficients), problem.operator.fineness
-        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray, fineness)
+        pull, ratio = problem.operator.adjoint(coefficients), problem.operator.roundoff_ratio
+        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray, ratio)
         share, gain, error = problem.penalty.best_response(model.weights, pull, errors)
     else:  # the weights of the two sets of coefficients are at most so far apart
         apart, error = sizes.length(coefficients - own), 0 * penalty

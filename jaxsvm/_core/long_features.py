@@ -25,7 +25,7 @@ MOVED = 4096
 
 
 @pytree
-class EntryByEntry(Magnitudes):
+class ComponentwiseMagnitudes(Magnitudes):
     """A size for every entry, shape (rows, features). With heavy tails, lengths are too crude."""
 
     entries: Array = field(kw_only=True)
@@ -33,7 +33,7 @@ class EntryByEntry(Magnitudes):
     def linear_scores(self, weights: Array) -> Array:
         return self.error * (jnp.abs(weights) @ self.entries.T).max(axis=0)
 
-    def adjoint(self, coefficients: Array, stray: Array, fineness: float) -> Array:
+    def adjoint(self, coefficients: Array, stray: Array, roundoff_ratio: float) -> Array:
         sums = jnp.abs(coefficients) @ self.entries
         longest = self.entries.max(axis=0, keepdims=True)
         return (self.error + 2 * len(self.entries) * UNIT) * sums + stray * longest
@@ -46,13 +46,13 @@ class InBasis(Penalty):
     Attributes:
         basis: T, shape (features, features).
         whitening: A matrix that takes g, flattened, to a vector of length λ or more.
-        drift: The most that the moves change the rows' own terms of the dual, for a unit of λ.
+        linear_term: The most that the moves change the rows' own terms of the dual, per unit of λ.
         limit: The λ up to which the moves stay within the bounds.
     """
 
     basis: Array = field(kw_only=True)
     whitening: Array = field(kw_only=True)
-    drift: Array = field(kw_only=True)
+    linear_term: Array = field(kw_only=True)
     limit: Array = field(kw_only=True)
 
     def value(self, weights: Array) -> Array:
@@ -66,7 +66,8 @@ class InBasis(Penalty):
         errors += rounding * (sizes @ jnp.abs(self.basis) + jnp.abs(difference))
         decrement = jnp.linalg.norm(self.whitening @ difference.ravel())
         worst = decrement + jnp.linalg.norm(jnp.abs(self.whitening) @ jnp.ravel(errors))
-        error = (worst**2 - decrement**2) / 2 + worst * self.drift + rounding * jnp.sum(sizes**2)
+        error = (worst**2 - decrement**2) / 2 + worst * self.linear_term
+        error += rounding * jnp.sum(sizes**2)
         sound = worst <= self.limit
         gain = jnp.where(sound, decrement**2 / 2, 0) - self.value(weights)
         return jnp.ones_like(gain), gain, jnp.where(sound, error, jnp.inf)
@@ -87,14 +88,14 @@ def prove_in_basis(
     assert found.weights is not None
     weights = found.weights - (outputs > 1) * found.weights.mean(axis=0, keepdims=True)
     model = candidate(problem, weights, found.bias, found.multipliers)
-    assert isinstance(sizes, EntryByEntry)
+    assert isinstance(sizes, ComponentwiseMagnitudes)
     weight = jnp.broadcast_to(problem.weight[None], model.balanced.shape)
     room = weight * _room(problem, model.balanced) / 2  # the rest is for the balance's rounding
-    mobility = room**2 / budget
+    scaling = room**2 / budget  # D
     if loss.squared:  # so that ½λ² also pays for the dual's curvature
-        mobility = jnp.fmin(mobility, weight / loss.softness)
-    count = min(mobility.size, max(MOVED, 2 * weights.size))
-    roots, moved = lax.top_k(jnp.sqrt(mobility.ravel()), count)
+        scaling = jnp.fmin(scaling, weight / loss.softness)
+    count = min(scaling.size, max(MOVED, 2 * weights.size))
+    roots, moved = lax.top_k(jnp.sqrt(scaling.ravel()), count)
     rows = moved % len(problem.y)
 
     # The moves must not pull on the intercepts or ρ. With those columns first, QR sees to that.
@@ -114,20 +115,22 @@ def prove_in_basis(
     errors = sizes.error * jnp.linalg.norm(roots[:, None] * sizes.entries[rows], axis=0)
     errors = jnp.tile(min(outputs, 2) * errors, len(contrasts))
     errors += 4 * stack.size * UNIT * jnp.linalg.norm(stack[:, fixed:], axis=0)
-    doubt = jnp.linalg.norm(jnp.abs(whitening) @ errors) * weights.size**0.5
+    hessian_error = jnp.linalg.norm(jnp.abs(whitening) @ errors) * weights.size**0.5
     whitening @= jnp.kron(contrasts, jnp.eye(len(basis)))
 
     scores = problem.scores(weights, model.bias)
     slopes = replace(problem, rho=found.rho).violations(scores) - loss.softness * model.balanced
     noise = sizes.linear_scores(weights) + 4 * UNIT * jnp.abs(scores).max(axis=0)
-    drift = jnp.linalg.norm(roots * (jnp.abs(slopes).ravel()[moved] + 2 * noise[rows]))
-    limit = jnp.where(doubt < 1, jnp.sqrt(budget), -1)
-    penalty = InBasis(basis=basis, whitening=whitening / (1 - doubt), drift=drift, limit=limit)
+    linear_term = jnp.linalg.norm(roots * (jnp.abs(slopes).ravel()[moved] + 2 * noise[rows]))
+    limit = jnp.where(hessian_error < 1, jnp.sqrt(budget), -1)
+    penalty = InBasis(
+        basis=basis, whitening=whitening / (1 - hessian_error), linear_term=linear_term, limit=limit
+    )
 
     pull = problem.operator.adjoint(model.coefficients)
     whitened = whitening @ (pull - weights @ basis.T @ basis).ravel()
     step = solve_triangular(triangle, jnp.pad(whitened, (fixed, 0)))
-    moves = jnp.zeros(mobility.size).at[moved].set(roots * (axes[:count, fixed:] @ whitened))
+    moves = jnp.zeros(scaling.size).at[moved].set(roots * (axes[:count, fixed:] @ whitened))
     following = replace(
         found,
         weights=weights + contrasts.T @ step[fixed:].reshape(len(contrasts), -1),

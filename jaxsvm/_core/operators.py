@@ -24,7 +24,7 @@ def product(subscripts: str, a: Array, b: Array) -> Array:
 class Operator:
     """Rows X. A kernel's rows have no explicit features, and offer only X Xᵀ."""
 
-    fineness: float = 1.0
+    roundoff_ratio: float = 1.0
     """The round-off of `adjoint` and `total` in a proof, as a share of float64's."""
 
     @property
@@ -182,7 +182,7 @@ class Known(Operator):
     products: Array
     pull: Array | None = None
     sums: Array | None = None
-    fineness: float = static(default=1.0)
+    roundoff_ratio: float = static(default=1.0)
 
     @property
     def width(self) -> int | None:

@@ -68,11 +68,11 @@ class Magnitudes:
             return self.offset * jnp.sqrt(2 * jnp.abs(penalty)) + self.level
         return jnp.abs(weights * jnp.reshape(self.offset, (1, -1))).sum(axis=1).max() + self.level
 
-    def adjoint(self, coefficients: Array, stray: Array, fineness: float) -> Array:
-        """Bound the error of c X, where c may be off by `stray` in all. See `Operator.fineness`."""
+    def adjoint(self, coefficients: Array, stray: Array, roundoff_ratio: float) -> Array:
+        """Bound the error of c X, where c may be off by `stray` in all. See `Operator`'s ratio."""
         assert self.columns is not None
         sizes = jnp.linalg.norm(coefficients, axis=1, keepdims=True) * len(self.rows) ** 0.5
-        roundings = 2 * _terms(coefficients) * fineness + len(coefficients) + 1
+        roundings = 2 * _terms(coefficients) * roundoff_ratio + len(coefficients) + 1
         errors = (self.error + roundings * UNIT) * sizes + stray * self.rows.max()
         return errors * self.columns[None]
 

@@ -31,7 +31,7 @@ DENSIFIED_LINEAR, DENSIFIED_KERNEL = 12, 32
 """so many entries for each stored one. Dense products are that much quicker for each entry."""
 WIDE = 256
 """Rows with more features than this, and than there are rows, are solved through inner products."""
-RAW_STIFFNESS = 1e8
+RAW_MEAN_SQUARE = 1e8
 """Rows this long hold raw columns, such as timestamps, which drown all others in an inner
 product. On the features, each column gets a scale of its own."""
 LINEAR_GRAM_ROWS, GRAM_EPOCHS = 4096, 100
@@ -87,13 +87,13 @@ NEWTON_ENTRIES = 5e7
 """The most numbers in the rows that Newton's method holds."""
 KERNEL_RANK, SPARSE_RANK, ACCELERATOR_SPARSE_RANK, NEARLY_LINEAR = 256, 16, 128, 3e-4
 """The leading directions that are explicit. With a smaller residual, only Newton's method copes."""
-STIFFNESS, DEFLATED_STIFFNESS, SLOW_STIFFNESS = 300, 800, 2
-"""Coordinate descent's epochs grow with C‖x‖². Above this, the Lagrangian solver is quicker: on
-plain rows, on deflated ones, and where visits wait for memory or shrinking drops few."""
+PLAIN_STIFFNESS, DEFLATED_STIFFNESS, SLOW_STIFFNESS = 300, 800, 2
+"""Coordinate descent's epochs grow with the stiffness C‖x‖². Above this, the Lagrangian solver is
+quicker: on plain rows, on deflated ones, or where visits wait for memory or shrinking drops few."""
 DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
 """Deflation pays from this width, and dense rows above that one are too long for one visit. More
 short rows than these do not stay in a cache."""
-LONG_SHARE, LONG_STIFFNESS = 0.8, 50
+LONG_SHARE, LONG_MEAN_SQUARE = 0.8, 50
 """Coordinate descent damps a few columns that hold this share of sparse rows as long as that."""
 DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
 """On so small a matrix with so large a C, float64 at once beats a likely second stage."""
@@ -159,7 +159,7 @@ class Job:
         cells: The cells on each subset.
         subsets: How many subsets of the rows are solved, such as pairs of classes.
         tol: The largest tolerance, or 0 where the user has asked for float64.
-        stiffness: The rows' mean squared length × their mean weight, over the size of violations.
+        mean_square: The rows' mean squared length × their mean weight, over the size of violations.
         exponents: For an RBF kernel, the mean and the largest gamma‖x‖².
         support: A guess at the number of support vectors.
         spread: Whether the rows belong to several processes.
@@ -179,7 +179,7 @@ class Job:
     cells: int = 1
     subsets: int = 1
     tol: float = 1e-4
-    stiffness: float = math.inf
+    mean_square: float = math.inf
     exponents: tuple[float, float] = (0, 0)
     support: float = math.inf
     spread: bool = False
@@ -193,25 +193,21 @@ class Job:
         return self.solver is not None and self.solver.steps is not None
 
     @property
-    def unscaled(self) -> bool:
-        """Whether the rows are so long that float32 proves nothing, and float64 only just."""
-        return RAW_STIFFNESS < self.stiffness < math.inf
-
-    @property
     def raw(self) -> bool:
-        """Whether sparse rows hold a few columns of huge numbers."""
-        return self.stored is not None and self.unscaled
+        """Whether the rows are so long that float32 proves nothing, and float64 only just."""
+        return RAW_MEAN_SQUARE < self.mean_square < math.inf
 
     @property
     def damped(self) -> bool:
         """Whether a few unscaled columns, even mere ages, make sparse rows long."""
-        return bool(self.long_share > LONG_SHARE and self.stiffness > LONG_STIFFNESS)
+        return bool(self.long_share > LONG_SHARE and self.mean_square > LONG_MEAN_SQUARE)
 
     @property
     def wide(self) -> bool:
         """Whether explicit rows are better solved through their inner products."""
         rows = self.rows if self.stored is None else self.rows / 4
-        return self.features > max(WIDE, rows) and not (self.lasso or self.fixed or self.raw)
+        on_features = self.lasso or self.fixed or (self.raw and self.stored is not None)
+        return self.features > max(WIDE, rows) and not on_features
 
     def shape(self, rows: int, width: int | None) -> Shape:
         entries = rows * (rows if width is None else 4 * self.stored + 16 if self.stored else width)
@@ -428,7 +424,7 @@ def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
         cheap = placement.on_cpu or placement.fast_float64
         double |= job.tol == 0 or (cheap and shape.entries <= DOUBLE_DESCENT_ENTRIES)
         return replace(plan, stages=(Stage(job.solver, double),))
-    double |= job.tol < SINGLE_TOL or job.unscaled or _float64_is_free(job, shape, placement)
+    double |= job.tol < SINGLE_TOL or job.raw or _float64_is_free(job, shape, placement)
     if gram and not job.working_set and rows > _whole_gram_rows(job, placement):
         inner = make_plan(replace(job, rows=WORKING_SET, working_set=True), placement.alone())
         stages = [
@@ -458,7 +454,7 @@ def small_plan(job: Job, placement: Placement) -> Plan | None:
     tiny, lone = job.rows <= TINY_ROWS, not crowded and job.cells <= FEW_CELLS
     rows = max(64, rounded_up(job.rows, 4 if crowded and not tiny else 1))
     smo = SMO(BRIEF, in_turn=placement.on_cpu)
-    many = tiny and cells > MANY_CELLS and job.stiffness * job.loss.C <= TINY_STIFFNESS
+    many = tiny and cells > MANY_CELLS and job.mean_square * job.loss.C <= TINY_STIFFNESS
     if (_on_gram(job) or many) and job.allows(smo, shape := job.shape(rows, None)):
         representation, solver, apt = Representation.GRAM, smo, lone or tiny or crowded
     elif not _on_gram(job) and job.stored is None:
@@ -658,8 +654,8 @@ def _coordinate_limit(job: Job, shape: Shape, rival: Stage, deflated: bool) -> f
     if rival.double or (job.loss.squared and dense):
         return 0
     slow = job.loss.squared or (shape.rows > CACHED_ROWS and dense and not deflated)
-    limit = SLOW_STIFFNESS if slow else DEFLATED_STIFFNESS if deflated else STIFFNESS
-    return limit / (job.stiffness + 1e-300)
+    limit = SLOW_STIFFNESS if slow else DEFLATED_STIFFNESS if deflated else PLAIN_STIFFNESS
+    return limit / (job.mean_square + 1e-300)
 
 
 def _lagrangian_stages(
@@ -671,7 +667,9 @@ def _lagrangian_stages(
         solver = Lagrangian(LAST_RESORT, wide_rank, rotate=True)
         return [Stage(solver, False)] * (not double) + [Stage(solver, True)]
     stages = _on_features(shape, shape.width, double, newton)
-    return [Stage(Lagrangian(3 * PATIENT), True), stages[-1]] if job.raw else stages
+    if job.raw and job.stored is not None:
+        return [Stage(Lagrangian(3 * PATIENT), True), stages[-1]]
+    return stages
 
 
 def _on_features(shape: Shape, width: int, double: bool, newton: bool) -> list[Stage]:

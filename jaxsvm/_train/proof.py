@@ -84,7 +84,7 @@ def _exact_rows(
     with batch.scope(stage.double) as own:
         operator, magnitudes = batch.operator(stage, own)
     if representation is Representation.SPARSE or (
-        representation is Representation.DENSE and batch.plan.job.unscaled
+        representation is Representation.DENSE and batch.plan.job.raw
     ):
         return None, replace(magnitudes, error=UNIT)
     if stage.double or not isinstance(operator, Dense):
@@ -105,12 +105,12 @@ def _known(batch: Batch, model: Any) -> Operator:
     weights, features = model.weights.reshape(len(coefficients), -1), dataset.X.shape[1]
     scores = dataset.scores(rows, weights[:, :features])  # the rest is padding
     # The dual holds the square of a sum over all rows, whose terms in a raw column are huge.
-    coefficients = coefficients.astype(np.longdouble if batch.plan.job.unscaled else FLOAT64)
+    coefficients = coefficients.astype(np.longdouble if batch.plan.job.raw else FLOAT64)
     pull = np.zeros(model.weights.shape)
     pull[..., :features] = dataset.adjoint(rows, coefficients).reshape(*shape[:2], features)
     sums = coefficients.sum(axis=1).astype(FLOAT64).reshape(shape[:2])
-    fineness = float(np.finfo(coefficients.dtype).eps / np.finfo(FLOAT64).eps)
-    return Known(scores.reshape(shape), pull, sums, fineness)  # type: ignore[arg-type]
+    roundoff_ratio = float(np.finfo(coefficients.dtype).eps / np.finfo(FLOAT64).eps)
+    return Known(scores.reshape(shape), pull, sums, roundoff_ratio)  # type: ignore[arg-type]
 
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:

@@ -29,8 +29,8 @@ from jaxsvm._solvers.cells import one_class_tol, split_classes
 from jaxsvm._train import plan as plans
 from jaxsvm._train import pool, working_set
 from jaxsvm._train.batch import Batch, Labels
-from jaxsvm._train.explicit import Add, Explicit
 from jaxsvm._train.fallback import solve_in_stages
+from jaxsvm._train.polynomial import Add, PolynomialCells
 from jaxsvm._train.results import Results, count_steps
 from jaxsvm._train.settings import NEEDS_SMO, Settings
 from jaxsvm._train.small import solve_small
@@ -114,7 +114,7 @@ class Trainer:
                     solve(dataset, cells, trained.add)
                 else:
                     how = self.placement, self._progress
-                    Explicit(features, labels, cells, trained, *how).run(solve)
+                    PolynomialCells(features, labels, cells, trained, *how).run(solve)
             if not _unfinished(cells, trained.gaps.ravel(), count_steps(trained.histories)).any():
                 break
         trained.largest_nu = largest_nu
@@ -338,9 +338,9 @@ def _job(
     """Describe cells of shape (subsets, cells) for a plan."""
     X, kernel, (subsets, count) = dataset.X, dataset.kernel, cells.tol.shape
     loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
-    stiffness, exponents, support = math.inf, (0.0, 0.0), math.inf
+    mean_square, exponents, support = math.inf, (0.0, 0.0), math.inf
     if kernel.kind == "linear" and not settings.optax:
-        stiffness = dataset.mean_square * labels.weights.mean() / labels.score_size(loss)
+        mean_square = dataset.mean_square * labels.weights.mean() / labels.score_size(loss)
     elif kernel.kind == "rbf":
         own = np.max(kernel.gamma) * dataset.squares[dataset.rows]
         exponents = own.mean(), own.max()
@@ -362,11 +362,11 @@ def _job(
         cells=count,
         subsets=subsets,
         tol=0 if settings.optax and jax.enable_x64.value else cells.tol.max(),
-        stiffness=stiffness,
+        mean_square=mean_square,
         exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
         support=support,
         spread=isinstance(X, Spread),
-        long_share=dataset.long_share if dataset.sparse and stiffness < math.inf else 0,
+        long_share=dataset.long_share if dataset.sparse and mean_square < math.inf else 0,
         ridge=bool(np.any(cells.penalty.ridge)),
     )
 

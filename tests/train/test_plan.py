@@ -18,7 +18,7 @@ from jaxsvm._train.plan import (
 
 pytestmark = pytest.mark.quick
 
-TABLE = Job(Binary(1.0, False), False, True, True, None, 50_000, 100, cells=50, stiffness=1)
+TABLE = Job(Binary(1.0, False), False, True, True, None, 50_000, 100, cells=50, mean_square=1)
 JOBS = {
     "table": TABLE,
     "lasso": replace(TABLE, lasso=True, ridge=False),

@@ -73,7 +73,7 @@ class Dual(NamedTuple):
     rules: Rules
 
 
-class Model(NamedTuple):
+class Primal(NamedTuple):
     """What follows the multipliers: the weights, the intercepts, and the net pull on those."""
 
     weights: Any
@@ -97,7 +97,7 @@ class Epoch(NamedTuple):
     """
 
     variables: Array
-    model: Model
+    model: Primal
     lists: Array
     start: Array
     size: Array
@@ -108,8 +108,8 @@ class Epoch(NamedTuple):
 
 @jax.custom_batching.sequential_vmap
 def run_epochs(
-    dual: Dual, multipliers: Array, model: Model, active: Array, visits: Array
-) -> tuple[Array, Model, Array, Array]:
+    dual: Dual, multipliers: Array, model: Primal, active: Array, visits: Array
+) -> tuple[Array, Primal, Array, Array]:
     """Run epochs over the active variables, until the threshold is met or the visits are spent.
 
     Returns:
@@ -160,7 +160,7 @@ def _catch_up(dual: Dual, epoch: Epoch, pace: Array) -> Epoch:
     if dual.restraint:
         weights, lag = dual.restraint.catch_up(weights, pace)
         swing = jnp.maximum(swing, lag)
-    return epoch._replace(model=Model(weights, bias + pace * shift, imbalance), swing=swing)
+    return epoch._replace(model=Primal(weights, bias + pace * shift, imbalance), swing=swing)
 
 
 class Gathered(NamedTuple):
@@ -234,7 +234,7 @@ def _gather(dual: Dual, epoch: Epoch, numbers: Array, count: Array) -> Gathered:
 
 @one_kernel
 def _visit(
-    gathered: Gathered, rules: Rules, momentum: Array, start: tuple[Model, Array, Array]
+    gathered: Gathered, rules: Rules, momentum: Array, start: tuple[Primal, Array, Array]
 ) -> tuple[Any, ...]:
     """Move the variables of a block, one after another, and list those worth another visit."""
 
@@ -266,8 +266,8 @@ def _visit(
 
 
 def _follow(
-    model: Model, rows: Block, terms: Terms, place: Array, pull: Array, gain: Array
-) -> Model:
+    model: Primal, rows: Block, terms: Terms, place: Array, pull: Array, gain: Array
+) -> Primal:
     """Return the model after a row's coefficient has changed by `pull`."""
 
     def add(weights: Any) -> Any:
@@ -279,4 +279,4 @@ def _follow(
     for output, sign in terms:
         bias = put(bias, at(bias, output) + gain * sign * pull, output)
         imbalance = put(imbalance, at(imbalance, output) + sign * pull, output)
-    return Model(lax.cond(pull != 0, add, lambda weights: weights, weights), bias, imbalance)
+    return Primal(lax.cond(pull != 0, add, lambda weights: weights, weights), bias, imbalance)

@@ -19,7 +19,7 @@ from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._solvers.base import Cost, Shape
 from jaxsvm._solvers.certified import Certified, Incumbent, next_threshold
 from jaxsvm._solvers.coordinate.deflation import DIRECTIONS, Deflation, Leading
-from jaxsvm._solvers.coordinate.epochs import Dual, Model, Rules, run_epochs
+from jaxsvm._solvers.coordinate.epochs import Dual, Primal, Rules, run_epochs
 from jaxsvm._solvers.coordinate.proximal import Proximal, first_length, next_length, typical
 from jaxsvm._solvers.coordinate.rows import row_entries
 
@@ -186,7 +186,7 @@ def _descend(
 
     dual = Dual(problem.operator, restraint, jnp.int32(problem.y), table.reshape(-1, 4), rules)
     moved, model, left, swing = run_epochs(
-        dual, multipliers.ravel(), Model(weights, bias, imbalance), active.ravel(), visits
+        dual, multipliers.ravel(), Primal(weights, bias, imbalance), active.ravel(), visits
     )
     joined = restraint.join(model.weights) if restraint else model.weights
     return moved.reshape(multipliers.shape), joined, model.bias, (violation, left, swing)

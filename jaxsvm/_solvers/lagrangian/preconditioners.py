@@ -1,7 +1,7 @@
 """Approximate inverses of the Hessian of the smooth problem.
 
-That Hessian is diag(stiffness) + Σᵢ Dᵢ ⊗ xᵢxᵢᵀ, where Dᵢ is the curvature of row i's smoothed
-loss in its scores. Parameters have shape (outputs, features + 1), with the intercept last.
+That Hessian is diag(penalty_curvature) + Σᵢ Dᵢ ⊗ xᵢxᵢᵀ, where Dᵢ is that of row i's smoothed loss
+in its scores. Parameters have shape (outputs, features + 1), with the intercept last.
 For a ν loss, ρ follows in one more column.
 """
 
@@ -58,13 +58,13 @@ class Spectrum:
 
 
 def spectral(
-    problem: Problem, spectrum: Spectrum, stiffness: Array, z: Array, gain: Array
+    problem: Problem, spectrum: Spectrum, penalty_curvature: Array, z: Array, gain: Array
 ) -> Preconditioner:
     """Pretend that the curved rows are a fair sample of all rows. Cells share its products."""
     outputs = problem.loss.shape[0]
     curved = problem.total(_curved(problem, z) * gain) * min(outputs, 2) / outputs
     curvature = jnp.maximum(curved, gain.min() * problem.weight.max())
-    diagonal = stiffness + curvature * spectrum.variances[None]
+    diagonal = penalty_curvature + curvature * spectrum.variances[None]
     inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
 
     def apply(gradient: Array) -> Array:
@@ -86,7 +86,12 @@ def spectral(
 
 
 def newton(
-    problem: Problem, spectrum: Spectrum, stiffness: Array, z: Array, gain: Array, capacity: int
+    problem: Problem,
+    spectrum: Spectrum,
+    penalty_curvature: Array,
+    z: Array,
+    gain: Array,
+    capacity: int,
 ) -> Preconditioner:
     """Factorise the Hessian of the curved rows, or of a sample where they exceed `capacity`."""
     outputs, dtype = problem.loss.shape[0], z.dtype
@@ -117,7 +122,7 @@ def newton(
     unseen = sigma * problem.weight.max() * (stride - 1 + 1e-9 * (problem.penalty.ridge == 0))
     diagonal = jnp.column_stack(
         [
-            stiffness + unseen * spectrum.variances[None],
+            penalty_curvature + unseen * spectrum.variances[None],
             jnp.full(
                 (outputs, 1 + problem.loss.has_rho), 1e-3 * sigma * problem.weight.max(), dtype
             ),

@@ -125,7 +125,7 @@ class Smoothed:
         ridge = self.problem.penalty.ridge * weights
         return ridge if self.lasso_anchor is None else ridge + self.lasso_multipliers(weights)
 
-    def stiffness(self, weights: Array) -> Array:
+    def penalty_curvature(self, weights: Array) -> Array:
         """Return the diagonal Hessian of the smoothed penalty."""
         return jax.jvp(self.penalty_gradient, (weights,), (jnp.ones_like(weights),))[1]
 

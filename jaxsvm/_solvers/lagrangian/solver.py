@@ -171,8 +171,8 @@ class Lagrangian(Certified):
             explicit, anchor.multipliers, sigmas, anchor.residual, anchor.lasso, lasso_gain
         )
         z = smoothed.z(state.params, state.scores)
-        stiffness = smoothed.stiffness(unpack(problem, state.params)[1])
-        hessian = explicit, geometry.spectrum, stiffness, z, smoothed.gain
+        penalty_curvature = smoothed.penalty_curvature(unpack(problem, state.params)[1])
+        hessian = explicit, geometry.spectrum, penalty_curvature, z, smoothed.gain
         precondition = (
             newton(*hessian, self.newton_rows) if self.newton_rows else spectral(*hessian)
         )

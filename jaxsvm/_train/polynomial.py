@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxsvm._core.kernels import Kernel
-from jaxsvm._core.long_features import EntryByEntry, prove_in_basis
+from jaxsvm._core.long_features import ComponentwiseMagnitudes, prove_in_basis
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import index
@@ -32,7 +32,7 @@ from jaxsvm._train.batch import Labels
 from jaxsvm._train.results import Results
 from jaxsvm._train.trained import Trained
 
-STIFFNESS = 1e9
+CAP_STIFFNESS = 1e9
 """C × cap², over the size of the violations. Newton's method copes, and the cap hardly matters."""
 RAISE = 1e3
 """A higher cap is so many times the last."""
@@ -50,7 +50,7 @@ Solve = Callable[[Dataset, Any, Add], None]
 
 
 @dataclass(frozen=True)
-class Explicit:
+class PolynomialCells:
     """Cells of a polynomial kernel, and the `Trained` that gets their models."""
 
     features: Features
@@ -65,7 +65,7 @@ class Explicit:
         cells, features = self.cells, self.features
         scale = self.labels.score_size(index(cells.loss, 0))
         price = np.median(cells.loss.C) * self.labels.weights.mean() / scale
-        cap, wanted = (STIFFNESS / (price if price < np.inf else 1)) ** 0.5, cells.max_iter > 0
+        cap, wanted = (CAP_STIFFNESS / (price if price < np.inf else 1)) ** 0.5, cells.max_iter > 0
         while wanted.any():
             with serial_lapack():
                 capped = features.capped(cap)
@@ -115,10 +115,13 @@ class Explicit:
 
     def _shared(self, capped: Capped, rows: np.ndarray) -> tuple[Shared, np.ndarray]:
         """Return the data of some rows, of which −1 is padding, and the basis."""
-        labels, sizes = self.labels.of(rows, rows >= 0), capped.sizes[rows]
+        labels = self.labels.of(rows, rows >= 0)
+        sizes: Any = capped.sizes[rows]
         columns, level = sizes.max(axis=0), 4 * UNIT * labels.level
-        lengths = np.ones(len(rows))
-        magnitudes = EntryByEntry(lengths, columns, capped.error, level=level, entries=sizes)  # type: ignore[arg-type]
+        lengths: Any = np.ones(len(rows))
+        magnitudes = ComponentwiseMagnitudes(
+            lengths, columns, capped.error, level=level, entries=sizes
+        )
         operator, intercept = Dense(capped.rows[rows]), self.features.intercept  # type: ignore[arg-type]
         return Shared(operator, magnitudes, labels.targets, labels.weights, intercept), capped.basis  # type: ignore[arg-type]
 

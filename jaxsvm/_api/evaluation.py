@@ -17,7 +17,7 @@ from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import Data, check_like, check_truth
 from jaxsvm._runtime.hosts import exchange
-from jaxsvm._runtime.thread_warnings import raising_user_warnings
+from jaxsvm._runtime.thread_warnings import filtered
 
 GAP, TRAIN_SCORE, SCORE = 0, 1, 2
 """The columns of a point's figures. Further scores follow the first."""
@@ -128,7 +128,7 @@ class Evaluator:
         if self.needs_probabilities and self.task != "classification":
             raise ValueError("a score needs probabilities, which only a classifier gives")
         for score in (score for score in self.scores.values() if score.from_sklearn):
-            with raising_user_warnings(), contextlib.suppress(UndefinedScoreError, UserWarning):
+            with filtered("ignore", Warning), contextlib.suppress(UndefinedScoreError):
                 score(_perfect(self.y_held_out, self.classes))
 
     @property

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsvm._runtime.thread_warnings import raising_user_warnings
+from jaxsvm._runtime.thread_warnings import filtered
 
 Scoring = str | Callable[..., Any] | Sequence[Any] | Mapping[str, Any] | None
 
@@ -103,7 +103,7 @@ class Score:
             raise UndefinedScoreError(f"{self.name} takes an estimator, so it cannot pool folds")
         if self.needs_model or is_varied(outcome.y, outcome.weight):
             return float(self.function(outcome))
-        with raising_user_warnings():
+        with filtered("error", UserWarning):
             try:
                 value = np.nan if _COMPARATIVE.search(self.name) else float(self.function(outcome))
             except (UserWarning, ValueError) as error:  # scikit-learn warns, and makes up a value

@@ -197,4 +197,5 @@ def run_trials(
             for run, said in enumerate(fits.predict(rows)):
                 problem, (trial, fold), point = runs[run]
                 found[trial].add((problem, point, fold), fits, run, said)
+            del fits  # or it would stay in memory through the next batch
     return found

@@ -9,6 +9,8 @@ ASYMMETRY = 1e-4
 """What rounding excuses between k(x, z) and k(z, x), as a share of the largest entry."""
 SINGLE_ERROR, DOUBLE_ERROR = 1e-6, 1e-14
 """The relative error of an entry that was computed in float32, and in float64."""
+HIDDEN_ERROR = 1e-3
+"""Entries that are no float32 numbers are off by at most this share of their row's spread."""
 NEIGHBOURS = 15
 """A row's spread is its median squared distance from so many others."""
 
@@ -17,12 +19,13 @@ def excused(matrix: Any, step: float = 0) -> Any:
     """Raise the diagonal by the largest eigenvalue that rounding errors can be expected to have.
 
     Each row has its own share, so a huge entry or a large constant excuses nothing elsewhere.
-    Entries that are no float32 numbers may still stem from some, and so be off by a share of the
-    rows' spread. `step` is the last decimal, if the entries were rounded to it.
+    Entries that are no float32 numbers may still stem from some, but only a little of the
+    rows' spread is excused for that. `step` is the last decimal, if the entries were rounded to it.
     """
     xp, sizes = matrix.__array_namespace__(), abs(matrix.diagonal())
-    single = (matrix.astype("float32") == matrix).all()
-    errors = SINGLE_ERROR * _spreads(matrix) + xp.where(single, SINGLE_ERROR, DOUBLE_ERROR) * sizes
+    single, spreads = (matrix.astype("float32") == matrix).all(), _spreads(matrix)
+    most = xp.where(single, xp.inf, HIDDEN_ERROR * spreads + DOUBLE_ERROR * sizes)
+    errors = xp.minimum(SINGLE_ERROR * (spreads + sizes), most)
     raised = (errors + step) * len(matrix) ** 0.5 + xp.finfo(matrix.dtype).tiny ** 0.5
     return matrix + xp.diag(raised.astype(matrix.dtype))
 

@@ -1,30 +1,36 @@
-"""Turn warnings into errors in one thread, though Python's filters belong to the whole process."""
+"""Filter warnings in one thread, though Python's filters belong to the whole process."""
 
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
-_raising = ContextVar("raising", default=False)
 _turns = threading.RLock()
 
 
-class _WhileRaising(type):
+class _InThisThread(type):
+    wanted: ContextVar[tuple[type[Warning], ...]]
+
     def __subclasscheck__(cls, category: type) -> bool:
-        return _raising.get() and issubclass(category, UserWarning)
+        return issubclass(category, cls.wanted.get())
 
 
-class _Raised(Warning, metaclass=_WhileRaising):
-    """Its filter matches nothing in other threads, nor if their `catch_warnings` restores it."""
+_STAND_INS = {
+    action: _InThisThread(action, (Warning,), {"wanted": ContextVar(action, default=())})
+    for action in ("error", "ignore")
+}
+"""Their filters match nothing in other threads, nor if one's `catch_warnings` restores them."""
 
 
 @contextmanager
-def raising_user_warnings() -> Iterator[None]:
-    """Inside, this thread raises each `UserWarning`. Threads take turns, to keep their filters."""
-    with _turns, warnings.catch_warnings(action="error", category=_Raised):
-        token = _raising.set(True)
+def filtered(action: Literal["error", "ignore"], category: type[Warning]) -> Iterator[None]:
+    """Inside, this thread raises or ignores some warnings. Threads take turns."""
+    stand_in = _STAND_INS[action]
+    with _turns, warnings.catch_warnings(action=action, category=stand_in):  # type: ignore[call-overload]
+        token = stand_in.wanted.set((category,))
         try:
             yield
         finally:
-            _raising.reset(token)
+            stand_in.wanted.reset(token)

@@ -20,6 +20,14 @@ T = TypeVar("T")
 
 HEARTBEAT = 0.1
 """The seconds after which a waiting thread wakes, as not every system wakes it for Ctrl-C."""
+INHERITED: tuple[Any, ...] = (
+    jax.enable_x64,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.threefry_partitionable,
+)
+"""The caller's settings that the work follows. A new thread would not have them."""
 
 _factorising = threading.Lock()
 _libraries = cache(ThreadpoolController)
@@ -50,14 +58,16 @@ def interruptible(work: Callable[[], T], progress: Progress) -> T:
 def _in_threads(
     work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
 ) -> list[T]:
-    x64, device = jax.enable_x64.value, jax.default_device.value  # a new thread has neither
+    settings = [(setting, setting.value) for setting in INHERITED]
 
     def task(item: Any) -> T:
         progress.add(0)  # work that is no longer wanted does not begin
-        with isolated(), jax.enable_x64(x64), jax.default_device(device):
+        with isolated(), ExitStack() as scope:
+            for setting, value in settings:
+                scope.enter_context(setting(value))
             return work(item)
 
-    threads = ThreadPoolExecutor(count)
+    threads, futures = ThreadPoolExecutor(count), []
     try:
         futures = [threads.submit(copy_context().run, task, item) for item in items]
         pending = set(futures)
@@ -67,7 +77,8 @@ def _in_threads(
                 if not isinstance(future.exception(), Stopped):  # which is never the cause
                     future.result()
     except BaseException as error:
-        interrupted = not isinstance(error, Exception)
+        # A signal's handler may raise any error, as one for a timeout does.
+        interrupted = not any(one.done() and one.exception() is error for one in futures)
         # All threads meet a declined mark at once, and the fit outlives that.
         if interrupted or (count > 1 and not isinstance(error, MarkDeclined)):
             progress.stop()

@@ -218,7 +218,7 @@ class Settings:
             return
         cell = self.cell(classes, 1.0)
         # A linear problem can be given by its features or by its Gram matrix.
-        ridge = self.penalty != "l1"
+        ridge = isinstance(cell.penalty.ridge, jax.core.Tracer) or bool(cell.penalty.ridge)
         shapes = [Shape(cell.loss, not l2, self.fit_intercept, 1, w, 1, ridge) for w in (None, 1)]
         if not any(map(solver.supports, shapes[: 1 + linear])):
             advice = "name no solver for this problem"

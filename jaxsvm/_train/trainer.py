@@ -302,7 +302,6 @@ class Trainer:
             )
             done.append((plan, list(plan.stages)))
             left = _unfinished(cells, gaps, steps)[numbers]
-            cells = replace(cells, max_iter=cells.max_iter - steps)
 
         unsolved = np.flatnonzero(left.any(axis=1)).tolist()
         threads = plans.subset_threads(replace(job, subsets=max(len(unsolved), 1)), self.placement)

@@ -215,6 +215,7 @@ class _Batch:
                             runs[point][fold].error = fits
                     else:
                         self._score(fits, cells, runs)
+                    del fits  # or it would stay in memory through the next batch
 
     def _score(self, fits: Fits, cells: list[tuple[int, int]], runs: list[list[Run]]) -> None:
         started, sweep = time.perf_counter(), self.sweep

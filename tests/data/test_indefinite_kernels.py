@@ -52,6 +52,14 @@ def test_huge_entries_hide_no_negative_eigenvalue_and_invent_none(two, constant,
     assert classified(additive_chi2_kernel(np.abs(two[0]))) is not Definiteness.NONE
 
 
+def test_a_kernel_that_stems_from_float32_numbers_is_semidefinite():
+    X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    products = np.float64((X + 10) @ (X + 10).T)
+    lengths, flat = np.sqrt(products.diagonal()), np.float64(rbf_kernel(X, gamma=1e-3))
+    for K in (products / np.outer(lengths, lengths), flat / 3, flat.round(7)):
+        assert check_kernel(Kernel("precomputed"), K).definiteness is Definiteness.PLAIN
+
+
 def test_a_small_indefinite_matrix_is_not_taken_for_a_rounded_one(two):
     K = 1e-5 * sigmoid_kernel(two[0], gamma=1)
     assert fit(K, two[1], kernel="precomputed").gap == np.inf

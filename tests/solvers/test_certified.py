@@ -245,16 +245,3 @@ def test_one_class_with_most_rows_outside(two, nu):
 )
 def test_awkward_problems_are_proven(seed):
     assert awkward.verdict(seed) == "proven"
-
-
-def test_a_small_problem_goes_on_with_the_steps_that_it_has_left(two, monkeypatch):
-    allowed = []
-
-    def stop(run, batch, cells, *rest):
-        allowed.extend(cells.max_iter)
-        raise InterruptedError
-
-    monkeypatch.setattr("jaxsvm._train.trainer.solve_in_stages", stop)
-    with pytest.raises(InterruptedError):
-        fit(*two, tol=1e-300, max_iter=150)
-    assert 50 <= allowed[0] < 150

@@ -147,7 +147,8 @@ def test_an_error_in_one_thread_stops_the_others():
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_does_not_wait_for_a_program_and_stops_the_work_after_it(threads):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_signal_does_not_wait_for_a_program_and_stops_the_work_after_it(threads, error):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread gets signals")
     progress, ended, outcomes = Progress(1, False), threading.Event(), queue.Queue()
@@ -160,15 +161,31 @@ def test_ctrl_c_does_not_wait_for_a_program_and_stops_the_work_after_it(threads)
                 progress.add(0)
             outcomes.put(in_time)
 
+    def stop(*_):
+        raise error
+
     run = partial(side_by_side, program, [False, True], threads, progress)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    handler = signal.signal(signal.SIGINT, stop)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(error):
             interruptible(run, progress) if threads == 1 else run()
     finally:
         signal.signal(signal.SIGINT, handler)
         ended.set()
     assert outcomes.get(timeout=60)
+
+
+def test_threads_keep_the_callers_precision_of_products():
+    def read(_):
+        return jax.default_matmul_precision.value
+
+    with jax.default_matmul_precision("highest"):
+        assert side_by_side(read, [0, 1], 2, Progress(1, False)) == ["highest"] * 2
+
+
+def test_an_elastic_net_without_its_l2_term_counts_as_l1(two):
+    with pytest.raises(ValueError, match="coordinate needs"):
+        fit(*two, penalty="elastic_net", l1_ratio=1, solver="coordinate")
 
 
 def test_work_that_was_stopped_begins_nothing_more():

@@ -26,6 +26,8 @@ NAMED_KERNELS = *FORMULAS, "precomputed"
 FAR = 256
 """A row is far where gamma × its squared distance from the centre exceeds this. Between two far
 rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's error is bounded."""
+FAR_ROWS = 32
+"""So many far rows have their differences taken at once."""
 
 
 @pytree
@@ -145,16 +147,21 @@ def _distances(A: Array, B: Array, far: Array) -> Array:
     """Return squared distances: from differences for far rows, and else from a fast product."""
     a, b = centred(A, B)
     squares_a, squares_b = jnp.sum(a**2, axis=1), jnp.sum(b**2, axis=1)
+    chosen = (squares_a > far) & (squares_b > far).any()
+    (rows,) = jnp.nonzero(chosen, size=len(A) + FAR_ROWS, fill_value=len(A))
 
-    def mend(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        distances, left = carry
-        row = left.argmax()
-        exact = jnp.sum((B - A[row][None]) ** 2, axis=1)
-        return distances.at[row].set(exact), left.at[row].set(False)
+    def add_feature(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + (columns[0][:, None] - columns[1][None]) ** 2, None
+
+    def mend(block: Array, distances: Array) -> Array:
+        own = lax.dynamic_slice_in_dim(rows, block * FAR_ROWS, FAR_ROWS)
+        zeros, columns = jnp.zeros((FAR_ROWS, len(B)), distances.dtype), (A[own].T, B.T)
+        return distances.at[own].set(
+            lax.scan(add_feature, zeros, columns, unroll=8)[0], mode="drop"
+        )
 
     start = _from_products(_products(a, b), squares_a, squares_b)
-    left = (squares_a > far) & (squares_b > far).any()
-    return lax.while_loop(lambda carry: carry[1].any(), mend, (start, left))[0]
+    return lax.fori_loop(0, -(-chosen.sum() // FAR_ROWS), mend, start)
 
 
 @_distances.defjvp

@@ -8,6 +8,7 @@ Its weights v stand for w = Tv. Its penalty ‖v‖² is then ‖w‖² + the sc
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
@@ -124,3 +125,20 @@ class Features:
         terms *= monomials.centre.astype(LONG) ** (whole - kept) * monomials.spread**kept
         entries = heights[across] * terms.prod(axis=1), (down, across)
         return scipy.sparse.csr_array(entries, shape=divides.shape)
+
+
+class LinearFeatures(Features):
+    """The rows' own features, as those of the polynomial kernel of degree 1."""
+
+    @classmethod
+    def of(cls, X: Matrix, rows: np.ndarray, intercept: bool) -> Self:
+        return cls(X, rows, Kernel("poly", degree=1), intercept)
+
+    @cached_property
+    def monomials(self) -> Monomials:
+        """They stand about 0, so that the proof counts what a plain intercept cancels."""
+        return Monomials(np.zeros(self.X.shape[1]), np.ones(self.X.shape[1]), 1)
+
+    def plain(self, weights: Any, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weights and intercepts of a linear model, given those of the monomials."""
+        return weights[..., 1:], weights[..., 0] + bias

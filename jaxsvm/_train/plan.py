@@ -493,9 +493,7 @@ def polynomial_attempts(
 
     `rows` counts those of all subsets, and `size` is the mean size of the kernel's values.
     """
-    each = STORED_MONOMIAL_BYTES * rows + SOLVED_MONOMIAL_BYTES * job.rows
-    many = monomials * job.loss.shape[0] > MONOMIALS
-    if many or each * monomials > placement.memory or job.solver is not None:
+    if not _affords(job, rows, monomials, placement):
         return (False,)
     if job.rows > max(SMALL_ROWS, ROWS_FOR_A_MONOMIAL * monomials):
         return (True,)
@@ -504,6 +502,23 @@ def polynomial_attempts(
     if rounding <= HARMLESS_ROUNDING * job.tol:
         return (False,)
     return (False, True) if monomials > WIDE and rounding < HOPELESS_ROUNDING * job.tol else (True,)
+
+
+def needs_cap(job: Job, rows: int, placement: Placement) -> bool:
+    """Say whether a linear model is solved as a polynomial is, as on nanoseconds since 1970.
+
+    The dual holds the square of a sum over the rows, in which the multipliers' own rounding counts.
+    """
+    rounding = min(float(job.loss.C), HARD_C) * job.mean_square * job.rows * UNIT**2
+    possible = job.features <= WIDE and not job.lasso and not job.spread
+    harmful = rounding > HARMLESS_ROUNDING**2 * job.tol
+    return harmful and possible and _affords(job, rows, job.features + 1, placement)
+
+
+def _affords(job: Job, rows: int, monomials: int, placement: Placement) -> bool:
+    each = STORED_MONOMIAL_BYTES * rows + SOLVED_MONOMIAL_BYTES * job.rows
+    few = monomials * job.loss.shape[0] <= MONOMIALS
+    return few and each * monomials <= placement.memory and job.solver is None
 
 
 def most_weights(kernel: object, degree: int, features: int) -> int:

@@ -2,6 +2,7 @@
 
 The linear solvers get the features under a cap, which adds a little to the penalty. Each model is
 then proven under the true penalty. Where the cap was in the way of that, a higher one follows.
+A linear model on columns too long for the usual proof goes the same way.
 """
 
 from collections.abc import Callable

@@ -16,7 +16,7 @@ from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
 from jaxsvm._data.blocks import Matrix, row_squares
 from jaxsvm._data.dataset import SAMPLE, Dataset
-from jaxsvm._data.features import Features
+from jaxsvm._data.features import Features, LinearFeatures
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
 from jaxsvm._data.padding import rounded_up
 from jaxsvm._data.resident import Resident, beside
@@ -117,6 +117,9 @@ class Trainer:
                     PolynomialCells(features, labels, cells, trained, *how).run(solve)
             if not _unfinished(cells, trained.gaps.ravel(), count_steps(trained.histories)).any():
                 break
+        if isinstance(features, LinearFeatures):
+            trained.weights, trained.bias = features.plain(trained.weights, trained.bias)
+            trained.monomials = None
         trained.largest_nu = largest_nu
         levels = np.tile(np.broadcast_to(levels[runs.vectors], len(runs.settings)), data.stack)
         trained.bias += levels[:, None]
@@ -159,12 +162,17 @@ class Trainer:
     def _attempts(
         self, dataset: Dataset, settings: Settings, labels: Labels, cells: Any, subsets: list[Any]
     ) -> list[Features | None]:
-        """Return what to solve on in turn: a polynomial kernel's features, or None for the data."""
+        """Return what to solve on in turn: capped features, or None for the data as it is."""
         kernel, plain = dataset.kernel, self.data.stack == 1 and settings.task != "one_class"
-        if kernel.kind != "poly" or not plain or not kernel.proven:
+        raw = kernel.kind == "linear" and dataset.mean_square > plans.RAW_MEAN_SQUARE
+        if not plain or not (raw or (kernel.kind == "poly" and kernel.proven)):
             return [None]
-        classes, X = len(self.data.classes), dataset.on_host().X
-        job = _job(dataset, settings, labels, cells, max(map(len, subsets)), classes)
+        job = _job(dataset, settings, labels, cells, max(map(len, subsets)), len(self.data.classes))
+        if raw and not plans.needs_cap(job, dataset.X.shape[0], self.placement):
+            return [None]
+        X = self.data.X if dataset.sparse else dataset.on_host().X
+        if raw:
+            return [LinearFeatures.of(X, dataset.rows, settings.fit_intercept)]
         monomials = math.comb(job.features + kernel.degree, kernel.degree)
         size = float(dataset.kernel_magnitudes(dataset.rows).rows.mean()) ** 2
         attempts = plans.polynomial_attempts(job, X.shape[0], monomials, size, self.placement)

@@ -46,6 +46,20 @@ def test_raw_rows_reach_the_optimum_and_prove_it(two):
     assert least <= model.objective <= least * (1 + model.gap + 1e-7)
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_linear_model_is_proven_on_nanoseconds_since_1970(two, form):
+    """In seconds too, the weight of the time costs next to nothing."""
+    X, y = two
+    seconds, nanoseconds = (
+        X * [unit * 1e7, 1, 1, 1] + [unit * 1.7e9, 0, 0, 0] for unit in (1, 1e9)
+    )
+    model, least = fit(form(nanoseconds), y), fit(seconds, y, tol=1e-6)
+    losses = np.maximum(0, 1 - (2 * y - 1) * (nanoseconds @ model.weights + model.bias))
+    assert model.converged
+    assert model.objective == pytest.approx(model.weights @ model.weights / 2 + losses.sum())
+    assert model.objective == pytest.approx(least.objective, rel=model.gap + 1e-6)
+
+
 def test_a_model_cut_short_claims_no_more_than_is_true(two):
     X, y = two
     with pytest.warns(UserWarning, match="max_iter"):

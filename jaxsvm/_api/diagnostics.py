@@ -13,6 +13,9 @@ from jaxsvm._core.pytrees import Scalar
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 
+USEFUL_GAP = 0.1
+"""A larger gap says too little of a model to be accepted."""
+
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped with a duality gap above the tolerance: (primal − dual) / primal > tol.
@@ -96,9 +99,8 @@ def _nu_failure(trained: Trained, run: int) -> str | None:
 
 def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> None:
     """Warn about a gap above the tolerance, on behalf of the first caller outside the package."""
-    advice = (
-        "it is the best that float64 could prove in time: raise tol, lower C or scale the features"
-    )
+    advice = "float64 could prove no more: scale the features (scale='standard') or lower C"
+    advice += ", or accept it with a larger tol" if gap < USEFUL_GAP else ". The model may be poor"
     if settings.task == "one_class" and settings.kernel == "linear":
         advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"
     if settings.task == "regression" and settings.hard:

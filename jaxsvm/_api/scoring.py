@@ -263,10 +263,12 @@ def _named(name: str, classes: np.ndarray) -> Score:
     labels = classes.tolist()
     if name in ONE_SIDED and len(labels) == 2 and labels not in ([0, 1], [-1, 1]):
         raise ValueError(
-            f"{name} needs a pos_label, to say which of {labels} is positive: pass a scorer "
-            f"such as sklearn.metrics.make_scorer(f1_score, pos_label={labels[0]!r}), "
+            f"{name} needs a pos_label, to say which of {labels} is positive: pass its metric as "
+            f"sklearn.metrics.make_scorer(metric, pos_label={labels[0]!r}), "
             "or give the command --pos-label"
         )
+    if name in ("precision", "recall", "jaccard") and len(labels) > 2:
+        raise ValueError(f"{name} is for two classes: use '{name}_macro' or '{name}_weighted'")
     built_in = _CLASSIFICATION if labels else _REGRESSION
     if name in built_in:
         return Score(name, built_in[name])

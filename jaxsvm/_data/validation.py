@@ -276,7 +276,10 @@ def _numbers(values: Any, name: str) -> np.ndarray:
             for label, column in zip(columns, np.asarray(values).T, strict=False):
                 _numbers(column, f"column {label!r} of {name}")
         lengths = "" if hasattr(values, "shape") else ", in rows of one length"
-        raise ValueError(f"{name} must hold numbers only{lengths}: {error}") from None
+        raise ValueError(
+            f"{name} must hold numbers only{lengths}. Fill in missing values, and turn text and "
+            f"dates into numbers ({error})"
+        ) from None
 
 
 def _column(y: Any, rows: int) -> np.ndarray:

@@ -183,6 +183,15 @@ def test_without_a_header_columns_go_by_number(reading):
     assert reading("0,1,2\n0.7,2,1\n", Layout("2")).y.tolist() == [1]
 
 
+def test_true_and_false_are_features(reading):
+    assert reading("a,b,kind\nTrue,FALSE,x\nFalse,true ,y\n", KIND).X.tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_header_that_a_model_cannot_check_gets_a_warning(reading):
+    with pytest.warns(UserWarning, match="no column names"):
+        assert reading(CSV, replace(KIND, width=3)).X.tolist() == X
+
+
 def test_csv_options(reading):
     content = gzip.compress(b"id;a;kind\nx;1,5;0,25\ny;2;3\n")
     layout = Layout("kind", "numbers", ignore=("ID",), decimal=",")

@@ -125,7 +125,13 @@ def _features(header: list[str], target: int | None, layout: Layout) -> list[int
         _require(name, header) for i, name in enumerate(header) if name and i not in skipped
     ]
     if layout.width not in (None, len(features)):
-        raise ValueError(f"it has {len(features)} features, but training had {layout.width}")
+        raise ValueError(
+            f"it has {len(features)} features, but training had {layout.width}. "
+            "Name the labels with --target, and other columns with --ignore"
+        )
+    if layout.header and layout.width is not None:
+        message = "the model has no column names: the columns must be in the order of training"
+        warnings.warn(message, stacklevel=2)
     return features
 
 
@@ -230,7 +236,8 @@ def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.n
     values = column
     if column.dtype.kind == "O":  # a decimal comma swaps with the point, which is then no number
         plain = str.maketrans("−" + decimal + ".", "-." + decimal)
-        values = column.astype(str).str.translate(plain)
+        values = column.astype(str).str.translate(plain).str.strip().str.lower()
+        values = values.replace({"true": "1", "false": "0"})
     values = pd.to_numeric(values, errors="coerce").to_numpy(np.float64)
     if (bad := ~np.isfinite(values)).any():
         line, cell = column.index[bad.argmax()], column.iloc[bad.argmax()]

@@ -28,6 +28,8 @@ FAR = 256
 rows, ‖x‖² + ‖z‖² − 2x·z cancels. If either is near, the kernel's error is bounded."""
 FAR_ROWS = 32
 """So many far rows have their differences taken at once."""
+MIRRORED_WIDTH, STRIPS = 256, 4
+"""From this width, mirroring a product is quicker than taking it. It goes by so many strips."""
 
 
 @pytree
@@ -110,7 +112,10 @@ class KernelRows(Operator):
     near: bool = static()
 
     def stored(self) -> Gram:
-        return Gram(self.kernel.matrix(self.rows, self.rows, self.near))
+        if self.rows.shape[1] < MIRRORED_WIDTH or not self.near:
+            return Gram(self.kernel.matrix(self.rows, self.rows, self.near))
+        squares = jnp.sum(self.rows**2, axis=1)
+        return Gram(self.kernel.from_products(_mirrored_products(self.rows), squares, squares))
 
 
 def numbers_of(kind: object) -> tuple[str, ...]:
@@ -133,6 +138,15 @@ def excess(matrix: Any) -> Any:
 
 def _products(A: Array, B: Array) -> Array:
     return jnp.einsum("ad,bd->ab", A, B, precision="highest")
+
+
+def _mirrored_products(A: Array) -> Array:
+    """Return A Aᵀ from little more than its upper triangle."""
+    size, places = -(-len(A) // STRIPS), jnp.arange(len(A))
+    starts = range(0, len(A), size)
+    strips = [jnp.pad(_products(A[i : i + size], A[i:]), ((0, 0), (i, 0))) for i in starts]
+    upper = jnp.concatenate(strips)
+    return jnp.where(places[:, None] <= places[None], upper, upper.T)
 
 
 def _from_products(products: Array, squares_a: Array, squares_b: Array) -> Array:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
 from jaxsvm import fit, grid_search, solve
+from jaxsvm._core.kernels import MIRRORED_WIDTH, Kernel, KernelRows
 
 
 def cauchy(x, z):
@@ -209,3 +211,9 @@ def test_a_kernel_function_is_read_anew_in_each_fit(two):
         built_in = fit(*two, kernel="rbf", gamma=function.gamma, tol=1e-9)
         model = grid_search(*two, {"C": [1]}, cv=2, kernel=function, tol=1e-9).best_model
         assert_allclose(model.outputs(two[0]), built_in.outputs(two[0]), atol=1e-3)
+
+
+def test_the_mirrored_matrix_of_wide_rows_is_the_whole_one(float64):
+    X = np.random.default_rng(0).normal(size=(30, MIRRORED_WIDTH))
+    stored = jax.jit(KernelRows.stored)(KernelRows(Kernel("rbf", 0.01), X, near=True))
+    assert_allclose(stored.matrix, np.exp(-0.01 * ((X[:, None] - X) ** 2).sum(axis=2)))

@@ -133,7 +133,7 @@ def round_of(monkeypatch):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
+def test_every_solver_lowers_for_accelerators_and_only_directions_use_fast_products(round_of, name):
     _, function, arguments = round_of(name)
     leaves, structure = jax.tree.flatten(arguments)
     single = [jax.ShapeDtypeStruct(np.shape(x), jax.dtypes.result_type(x)) for x in leaves]
@@ -147,7 +147,9 @@ def test_every_solver_lowers_for_accelerators_in_full_precision(round_of, name):
         products = [line for line in products if "contracting_dims = [] x []" not in line]
         assert products
         assert "callback" not in text
-        assert all("HIGHEST" in line for line in products) == (name != "descent")
+        fast = [line for line in products if "HIGHEST" not in line]
+        if name != "descent":  # a direction's scores, and the change of gradient along it
+            assert ["HIGH" in line for line in fast] == [True, True] * (name == "kernel")
 
 
 @pytest.mark.parametrize("name", ["newton", "descent"])

@@ -15,7 +15,8 @@ from jax import Array, lax
 
 from jaxsvm._core.problem import Problem
 from jaxsvm._core.projections import project_box
-from jaxsvm._core.pytrees import pytree
+from jaxsvm._core.pytrees import pytree, static
+from jaxsvm._solvers.lagrangian.lbfgs import Memory
 from jaxsvm._solvers.lagrangian.preconditioners import Preconditioner
 from jaxsvm.losses import l2_penalty
 
@@ -25,39 +26,6 @@ def unpack(problem: Problem, params: Array) -> tuple[Problem, Array, Array]:
     if problem.loss.has_rho:
         problem, params = replace(problem, rho=params[0, -1]), params[:, :-1]
     return problem, params[:, :-1], params[:, -1]
-
-
-@pytree
-class Memory:
-    """The latest steps and the changes of gradient that they caused, newest first.
-
-    `optax.scale_by_lbfgs` starts from a multiple of the identity, and takes no preconditioner.
-    """
-
-    steps: Array
-    changes: Array
-
-    def add(self, step: Array, change: Array) -> "Memory":
-        return jax.tree.map(
-            lambda old, new: jnp.concatenate([new[None], old[:-1]]), self, Memory(step, change)
-        )
-
-    def solve(self, gradient: Array, precondition: Preconditioner) -> Array:
-        """Apply the inverse Hessian that the memory implies (Nocedal's two loops, 1980)."""
-        curvatures = jnp.sum(self.steps * self.changes, axis=(1, 2))
-        pairs = self.steps, self.changes, jnp.where(curvatures > 0, 1 / curvatures, 0)
-
-        def peel(rest: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
-            step, change, inverse = pair
-            share = inverse * jnp.sum(step * rest)
-            return rest - share * change, share
-
-        def restore(result: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-            step, change, inverse, share = pair
-            return result + (share - inverse * jnp.sum(change * result)) * step, None
-
-        rest, shares = lax.scan(peel, gradient, pairs)
-        return lax.scan(restore, precondition(rest), (*pairs, shares), reverse=True)[0]
 
 
 @pytree
@@ -71,6 +39,7 @@ class Smoothed:
         residual: Fixed scores that are added to those of the parameters, or None.
         lasso_anchor: The anchor of the L1 penalty's multipliers, or None.
         lasso_gain: Their σ, one for each feature.
+        precision: That of the products with X along a search direction.
     """
 
     problem: Problem
@@ -79,6 +48,7 @@ class Smoothed:
     residual: Array | None
     lasso_anchor: Array | None
     lasso_gain: Array
+    precision: str = static()
 
     @property
     def gain(self) -> Array:
@@ -87,21 +57,26 @@ class Smoothed:
 
     def z(self, params: Array, scores: Array) -> Array:
         """Return z for some parameters, whose scores are given."""
-        violations = self._violations(unpack(self.problem, params)[0], scores)
+        scores = scores if self.residual is None else scores + self.residual
+        violations = unpack(self.problem, params)[0].violations(scores)
         return self.gain * (self.anchor / self.sigma + violations)
 
-    def objective(self, params: Array, z: Array) -> Array:
-        """Return the smoothed objective of parameters whose z is given.
+    def gradient(self, params: Array, z: Array) -> Array:
+        """Return the gradient of the smoothed objective, at parameters whose z is given.
 
         A maximum has the slope of its best term, so the maximisers count as constants. The
         gradient then needs no scores, and costs one product with X.
         """
+        multipliers = self.problem.change(self.problem.loss.project(z))
+        return jax.grad(self._own_terms)(params) + jax.grad(self._losses)(params, multipliers)
+
+    def _own_terms(self, params: Array) -> Array:
         problem, weights, bias = unpack(self.problem, params)
-        alpha = problem.loss.project(z)
-        losses = problem.change(alpha) * self._violations(problem, problem.scores(weights, bias))
-        losses -= (problem.loss.softness * alpha**2 + (alpha - self.anchor) ** 2 / self.sigma) / 2
-        linear = problem.intercept * problem.unpenalised(bias)
-        return self.penalty(weights) + problem.total(losses) + linear
+        return self.penalty(weights) + problem.intercept * problem.unpenalised(bias)
+
+    def _losses(self, params: Array, multipliers: Array) -> Array:
+        problem, weights, bias = unpack(self.problem, params)
+        return problem.total(multipliers * problem.violations(problem.scores(weights, bias)))
 
     def penalty(self, weights: Array) -> Array:
         ridge = self.problem.penalty.ridge * l2_penalty(weights)
@@ -129,13 +104,11 @@ class Smoothed:
         """Return the diagonal Hessian of the smoothed penalty."""
         return jax.jvp(self.penalty_gradient, (weights,), (jnp.ones_like(weights),))[1]
 
-    def _violations(self, problem: Problem, scores: Array) -> Array:
-        return problem.violations(scores if self.residual is None else scores + self.residual)
-
     def move(self, params: Array, z: Array, direction: Array, slope: Array) -> tuple[Array, Array]:
         """Go to the minimum along a direction. z is linear in the step, so one product does."""
         problem, along, rise = unpack(self.problem, direction)
-        weights, scores = unpack(problem, params)[1], problem.scores(along, rise)
+        with jax.default_matmul_precision(self.precision):
+            weights, scores = unpack(problem, params)[1], problem.scores(along, rise)
         change = jax.jvp(problem.violations, (scores,), (scores,))[1]
         change = change if problem.rho is None else change + problem.rho
 
@@ -151,18 +124,23 @@ class Smoothed:
     def minimise(
         self, params: Array, z: Array, memory: Memory, precondition: Preconditioner, steps: int
     ) -> tuple[Array, Array, Memory, Array]:
-        """Take steps of preconditioned L-BFGS. Return the parameters, z, memory and gradient."""
+        """Take steps of preconditioned L-BFGS. Return the parameters, z, memory and gradient.
+
+        Only changes pass through X, so the error of a fast product shrinks with the step.
+        """
+        project, own_gradient = self.problem.loss.project, jax.grad(self._own_terms)
 
         def step(_: Array, carry: tuple[Array, Array, Memory, Array]) -> Any:
             params, z, memory, gradient = carry
             direction = -memory.solve(gradient, precondition)
             direction = jnp.where(jnp.isfinite(direction), direction, 0)
-            following, z = self.move(params, z, direction, jnp.sum(direction * gradient))
-            changed = gradient_at(following, z)
-            return following, z, memory.add(following - params, changed - gradient), changed
+            following, new_z = self.move(params, z, direction, jnp.sum(direction * gradient))
+            with jax.default_matmul_precision(self.precision):
+                change = jax.grad(self._losses)(params, project(new_z) - project(z))
+            change += own_gradient(following) - own_gradient(params)
+            return following, new_z, memory.add(following - params, change), gradient + change
 
-        gradient_at = jax.grad(self.objective)
-        return lax.fori_loop(0, steps, step, (params, z, memory, gradient_at(params, z)))
+        return lax.fori_loop(0, steps, step, (params, z, memory, self.gradient(params, z)))
 
 
 def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:

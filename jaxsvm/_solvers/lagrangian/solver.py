@@ -21,9 +21,10 @@ from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.pytrees import pytree, select, static
 from jaxsvm._solvers.base import Cost, Shape
 from jaxsvm._solvers.certified import Certified, Incumbent
+from jaxsvm._solvers.lagrangian.lbfgs import Memory
 from jaxsvm._solvers.lagrangian.low_rank import LowRank
 from jaxsvm._solvers.lagrangian.preconditioners import Spectrum, newton, spectral
-from jaxsvm._solvers.lagrangian.smooth import Memory, Smoothed, unpack
+from jaxsvm._solvers.lagrangian.smooth import Smoothed, unpack
 
 MEMORY = 10
 """The pairs that L-BFGS keeps, across moves of the multipliers."""
@@ -146,13 +147,10 @@ class Lagrangian(Certified):
             incumbent = replace(incumbent, idle=jnp.where(futile, self.patience, incumbent.idle))
         rho = [] if warm_start.rho is None else [warm_start.rho[None]]
         params = jnp.column_stack([weights, warm_start.bias, *rho])
-        pairs = jnp.zeros(
-            (self.inner_steps if self.newton_rows else MEMORY, *params.shape), pull.dtype
-        )
         return State(
             params=params,
             scores=scores,
-            memory=Memory(pairs, pairs),
+            memory=Memory.empty(self.inner_steps if self.newton_rows else MEMORY, params),
             anchor=anchor,
             previous=anchor if geometry.low_rank else None,
             sigma=_first_sigma(problem, geometry, warm_start),
@@ -167,8 +165,15 @@ class Lagrangian(Certified):
         explicit, anchor, low_rank = geometry.explicit(problem), state.anchor, geometry.low_rank
         sigmas = jnp.reshape(state.sigma * (low_rank.step_sizes if low_rank else 1), (1, -1))
         lasso_gain = 10 * state.sigma * problem.weight.max() * geometry.spectrum.variances[None]
+        precision = "highest" if self.newton_rows else "tensorfloat32"
         smoothed = Smoothed(
-            explicit, anchor.multipliers, sigmas, anchor.residual, anchor.lasso, lasso_gain
+            explicit,
+            anchor.multipliers,
+            sigmas,
+            anchor.residual,
+            anchor.lasso,
+            lasso_gain,
+            precision,
         )
         z = smoothed.z(state.params, state.scores)
         penalty_curvature = smoothed.penalty_curvature(unpack(problem, state.params)[1])

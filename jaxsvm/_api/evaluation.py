@@ -1,7 +1,7 @@
 """Cross-validation: score trained models on folds or on a validation set."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,14 +10,24 @@ import numpy as np
 
 from jaxsvm._api.fitting import Fits, Prediction
 from jaxsvm._api.folds import FOLDS, Fold, make_folds
+from jaxsvm._api.held_scores import later_decisions, measure
 from jaxsvm._api.model import Model
-from jaxsvm._api.scoring import Outcome, Score, Scoring, Source, UndefinedScoreError, scorers
+from jaxsvm._api.scoring import (
+    Outcome,
+    Score,
+    Scoring,
+    Source,
+    UndefinedScoreError,
+    is_varied,
+    scorers,
+)
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import Data, check_like, check_truth
 from jaxsvm._runtime.hosts import exchange
 from jaxsvm._runtime.thread_warnings import filtered
+from jaxsvm._train.held import Held
 
 GAP, TRAIN_SCORE, SCORE = 0, 1, 2
 """The columns of a point's figures. Further scores follow the first."""
@@ -50,14 +60,14 @@ class Evaluation(Notes):
     Attributes:
         point: Its place in the grid.
         figures: A row for each fold, and a last one for the pooled folds. NaN where there is none.
-        decisions: The held-out decision values, by the number of each fold that gave a model.
+        decisions: What returns the held-out decision values, for each fold that gave a model.
         outcomes: Their whole outcomes, where the folds may have to be pooled.
         model: With a validation set, what builds its model.
     """
 
     point: int
     figures: np.ndarray
-    decisions: dict[int, np.ndarray] = field(default_factory=dict)
+    decisions: dict[int, Callable[[], np.ndarray]] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     model: Callable[[], Model] | None = None
 
@@ -150,7 +160,45 @@ class Evaluator:
 
     def add(self, cells: Sequence[tuple[Evaluation, int]], fits: Fits) -> None:
         """Score the runs, each of which is a point on a fold."""
-        training = fits.predict([np.arange(len(self.data.y))] * len(cells))
+        measured = self._measure_in_place([number for _, number in cells], fits)
+        if measured is None or self.X is not None:
+            self._add_on_host(cells, fits, measured)
+            return
+        for run, (evaluation, number) in enumerate(cells):
+            training, held_out = measured[run]
+            evaluation.figures[number] = fits.gap(run), training[0], *held_out
+            rows = self.folds[number].held_out
+            evaluation.decisions[number] = later_decisions(fits.trained, run, rows)
+
+    def _measure_in_place(self, numbers: list[int], fits: Fits) -> np.ndarray | None:
+        """Return scores (runs, training and held-out, scores) from a device, or else None.
+
+        Only the host deals with failed runs, missing classes and scores that are undefined.
+        """
+        formulas = tuple(score.formula for score in self.scores.values())
+        plain = all(formulas) and self.y is not None and not any(fits.failures)
+        if not (isinstance(fits.trained.scores, Held) and plain) or self._may_pool:
+            return None
+        y: Any = self.y if self.task == "one_class" else self.data.y
+        weights = {}
+        for number in set(numbers):
+            fold, weight = self.folds[number], self.data.weight
+            sides = [fold.weight(weight)]
+            if self.X is None:
+                sides.append(np.bincount(fold.held_out, minlength=len(y)) * weight)
+            seen = not len(self.data.classes) or np.bincount(y, sides[0]).all()
+            if not seen or not all(is_varied(y, side) for side in sides):
+                return None
+            weights[number] = np.array(sides)
+        measured = measure(fits.trained, y, weights, numbers, formulas)
+        return measured if np.isfinite(measured).all() else None
+
+    def _add_on_host(
+        self, cells: Sequence[tuple[Evaluation, int]], fits: Fits, measured: np.ndarray | None
+    ) -> None:
+        training: Iterable[Any] = [None] * len(cells)
+        if measured is None:
+            training = fits.predict([np.arange(len(self.data.y))] * len(cells))
         validation = fits.predict([self.folds[number].held_out for _, number in cells], self.X)
         scores = list(self.scores.values())
         for run, ((evaluation, number), whole) in enumerate(zip(cells, training, strict=True)):
@@ -161,9 +209,11 @@ class Evaluator:
                 evaluation.reason = outcome
                 continue
             evaluation.model = None if self.X is None else partial(fits.model, run)
-            evaluation.decisions[number] = outcome.decisions
+            evaluation.decisions[number] = partial(np.asarray, outcome.decisions)
             figures[number, GAP] = fits.gap(run)
-            if self.y is not None:
+            if measured is not None:
+                figures[number, TRAIN_SCORE] = measured[run, 0, 0]
+            elif self.y is not None:
                 seen = self._training(fits, run, fold, self.y, whole)
                 figures[number, TRAIN_SCORE] = evaluation.attempt(scores[0], seen)
             figures[number, SCORE:] = [evaluation.attempt(one, outcome) for one in scores]
@@ -203,7 +253,7 @@ class Evaluator:
 
     def out_of_fold(self, evaluation: Evaluation) -> np.ndarray:
         """Return each row's mean held-out decision values, and NaN if it was never held out."""
-        decisions = np.concatenate([one for _, one in sorted(evaluation.decisions.items())])
+        decisions = np.concatenate([one() for _, one in sorted(evaluation.decisions.items())])
         totals = np.zeros((len(self.y_held_out), *decisions.shape[1:]))
         np.add.at(totals, self._pooled_rows, decisions)
         counts = np.bincount(self._pooled_rows, minlength=len(totals))

@@ -256,7 +256,8 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         trained.kernel.kind == "linear",
         trained.bias[run],
     )
-    support, gap = np.flatnonzero(trained.coefficients[run].any(axis=0)), trained.gap(run)
+    coefficients, gap = trained.coefficients[run], trained.gap(run)
+    support = np.flatnonzero(coefficients.any(axis=0))
     if trained.multiclass in ("weston_watkins", "crammer_singer") and not settings.optax:
         bias = bias - bias.mean()  # only differences between the classes' scores matter
     weights: Any = None if trained.weights is None else trained.weights[run].T
@@ -271,7 +272,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         weights=weights[column].copy() if linear else None,
         bias=bias[column].copy(),
         support=support,
-        coefficients=trained.coefficients[run][:, support].T[column],
+        coefficients=coefficients[:, support].T[column],
         support_classes=trained.y[run, support] if trained.multiclass == "ovo" else None,
         support_vectors=np.asarray(vectors) if isinstance(vectors, Resident) else vectors,
         kernel=None if linear else trained.kernel,

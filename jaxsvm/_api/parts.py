@@ -28,7 +28,8 @@ def train_on_targets(trainer: Trainer, runs: Runs, y: np.ndarray, models: int) -
     folds, vectors = np.repeat(runs.folds, targets), np.tile(np.arange(targets), count)
     trained = trainer.train(Runs(settings, runs.weights, folds, np.ascontiguousarray(y.T), vectors))
     fields: dict[str, Any] = {"settings": list(runs.settings), "y": trained.y[::targets].copy()}
-    for name, array in _parts(trained):
+    for name, part in _parts(trained):
+        array = np.asarray(part)
         fields[name] = array.reshape(count, targets, *array.shape[2:])
         if name in ("weights", "coefficients") and models < count:
             fields[name] = fields[name][:models].copy()

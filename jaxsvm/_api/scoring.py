@@ -75,8 +75,8 @@ class Outcome:
         wanted = (self.weight != 1).any() and "sample_weight" in _parameters(function)
         return {"sample_weight": self.weight} if wanted else {}
 
-    def mean(self, values: np.ndarray) -> float:
-        return float(values @ self.weight / self.weight.sum())
+    def mean(self, values: np.ndarray) -> Any:
+        return values @ self.weight / self.weight.sum()
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class Score:
         from_sklearn: Whether it is scikit-learn's, whose `ValueError` means that it is undefined.
         needs_model: Whether it reads the outcome's source, and so cannot score pooled predictions.
         needs_probabilities: Whether it is known to read those.
+        formula: The same score of one target, as a function that JAX can trace, if there is one.
     """
 
     name: str
@@ -96,6 +97,7 @@ class Score:
     from_sklearn: bool = False
     needs_model: bool = False
     needs_probabilities: bool = False
+    formula: Callable[[Outcome], Any] | None = None
 
     def __call__(self, outcome: Outcome) -> float:
         """Return the score, or raise `UndefinedScoreError`."""
@@ -163,6 +165,14 @@ def _r2(o: Outcome) -> float:
     return 1 - o.mean((o.y - o.predicted) ** 2) / o.mean((o.y - o.mean(o.y)) ** 2)
 
 
+def _squared_error(o: Outcome) -> float:
+    return -o.mean((o.y - o.predicted) ** 2)
+
+
+def _absolute_error(o: Outcome) -> float:
+    return -o.mean(abs(o.y - o.predicted))
+
+
 def _by_target(function: Callable[[Outcome], float]) -> Callable[[Outcome], float]:
     """Extend a score to many targets: it is the mean over those that define it."""
 
@@ -186,11 +196,13 @@ _CLASSIFICATION = {
     "f1": _by_target(_f1),
     "roc_auc": _by_target(_roc_auc),
 }
-_REGRESSION: dict[str, Callable[[Outcome], float]] = {
-    "r2": _by_target(_r2),
-    "neg_mean_squared_error": _by_target(lambda o: -o.mean((o.y - o.predicted) ** 2)),
-    "neg_mean_absolute_error": _by_target(lambda o: -o.mean(np.abs(o.y - o.predicted))),
+_ERRORS: dict[str, Callable[[Outcome], float]] = {
+    "r2": _r2,
+    "neg_mean_squared_error": _squared_error,
+    "neg_mean_absolute_error": _absolute_error,
 }
+_REGRESSION = {name: _by_target(formula) for name, formula in _ERRORS.items()}
+_TRACEABLE = {"accuracy": _accuracy} | _ERRORS
 
 
 def is_several(scoring: Scoring) -> bool:
@@ -271,7 +283,7 @@ def _named(name: str, classes: np.ndarray) -> Score:
         raise ValueError(f"{name} is for two classes: use '{name}_macro' or '{name}_weighted'")
     built_in = _CLASSIFICATION if labels else _REGRESSION
     if name in built_in:
-        return Score(name, built_in[name])
+        return Score(name, built_in[name], formula=_TRACEABLE.get(name))
     from jaxsvm._api import sklearn_scores
 
     if (scorer := sklearn_scores.from_name(name, regression=not labels)) is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,10 +13,11 @@ import scipy.sparse
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.operators import Gram, Operator
 from jaxsvm._core.problem import Frozen
+from jaxsvm._core.pytrees import index
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Compressed
 from jaxsvm._data.blocks import interleaved
-from jaxsvm._data.dataset import Dataset, to_bcsr
+from jaxsvm._data.dataset import FLOAT64, Dataset, to_bcsr
 from jaxsvm._data.padding import rounded_up
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread, fetch
@@ -25,7 +26,9 @@ from jaxsvm._runtime.threads import serial_lapack
 from jaxsvm._solvers.base import Solver
 from jaxsvm._solvers.cells import Shared
 from jaxsvm._solvers.coordinate.rows import RUN, RowByRow
+from jaxsvm._train import held
 from jaxsvm._train.plan import Plan, Representation, Stage
+from jaxsvm._train.results import Results
 
 SERIAL_LAPACK = 1024
 """LAPACK's own threads only slow down a factorisation of this size or less."""
@@ -95,6 +98,27 @@ class Batch:
         real = np.concatenate([np.arange(size) < len(own) for own in shares])
         return cls(dataset, plan, padded, real, labels.of(padded, real))
 
+    def blank(self, cells: int, dtype: Any = np.float32) -> Results:
+        """Return the results of so many cells without solutions, in the plan's form."""
+        if not self.plan.in_blocks:
+            return Results.blank(cells, self.plan.shape, dtype)
+        small = Results.blank(cells, replace(self.plan.shape, rows=0, width=None), dtype)
+        zeros = {name: held.objects([block] * cells) for name, block in self._zeros.items()}
+        return replace(small, solution=replace(small.solution, **zeros))
+
+    @cached_property
+    def _zeros(self) -> dict[str, Any]:
+        """The blocks that all blank solutions share."""
+        zeros = held.large_fields(index(Results.blank(1, self.plan.shape).solution, 0))
+        return self.plan.placement.put(zeros) if self.plan.held_bytes else zeros
+
+    def kept(self, solutions: Any, cells: np.ndarray) -> Any:
+        """Return some solutions of a batch on the devices, in the plan's form."""
+        if self.plan.in_blocks:
+            return held.split(solutions, cells, keep=self.plan.held_bytes > 0)
+        rising = np.array_equal(cells, np.arange(len(cells)))
+        return index(fetch(solutions), slice(len(cells)) if rising else cells)
+
     @contextmanager
     def scope(self, double: bool, factorised: int = 0) -> Iterator[Placement]:
         """Enter a precision, on devices that have it."""
@@ -150,11 +174,19 @@ class Batch:
             operator = dataset.dense(self.rows, width, dtype, placement)
         elif stage.solver.sequential:
             operator = placement.put(RowByRow(to_bcsr(dataset.compressed(self.rows), dtype, RUN)))
-        else:
-            X = dataset.compressed(self.rows)
-            both = to_bcsr(X, dtype), to_bcsr(scipy.sparse.csr_array(X.T), dtype)
-            operator = placement.put(Compressed(*both, rounded_up(np.diff(X.indptr).max() + 1)))
+        elif not self.plan.held_bytes:
+            operator = self._compressed(dtype, placement)
+        else:  # the proofs read them there too, and so they go up in float64
+            with jax.enable_x64(True):
+                make = partial(self._compressed, FLOAT64, placement)
+                operator = dataset.keep("compressed", (placement, self.rows.tobytes()), make)
+                operator = operator if stage.double else held.converted(operator, dtype=dtype)
         return operator, replace(fetch(_measure(operator)), offset=dataset.offset_errors(width))
+
+    def _compressed(self, dtype: np.dtype, placement: Placement) -> Compressed:
+        X = self.dataset.compressed(self.rows)
+        both = to_bcsr(X, dtype), to_bcsr(scipy.sparse.csr_array(X.T), dtype)
+        return placement.put(Compressed(*both, rounded_up(np.diff(X.indptr).max() + 1)))
 
 
 @compiled

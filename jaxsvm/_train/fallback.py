@@ -105,7 +105,7 @@ def _at_least_constant(
 ) -> None:
     """Replace the models of some cells by the best constant, where that is better."""
     own = best.take(numbers).solution
-    found = Results.blank(len(numbers), batch.plan.shape, FLOAT64).solution
+    found = batch.blank(len(numbers), FLOAT64).solution
     found.gap[:] = 0 * own.gap
     with batch.scope(double=True) as placement:
         shared = batch.shared(None, Magnitudes(0.0, None, 0.0), FLOAT64, placement)  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsvm._core.loss import Loss
 from jaxsvm._core.pytrees import assign, index
 from jaxsvm._solvers.cells import Cell
 
@@ -62,7 +63,7 @@ class Queue:
         rising: bool,
     ) -> None:
         self._C = np.asarray(cells.loss.C)
-        self._squared, self._paths, self._rising = cells.loss.squared, paths, rising
+        self._paths, self._rising = paths, rising
         self._earlier, self._solved = earlier, solved
         self.waiting = sorted(share.tolist(), key=lambda cell: rising and self._C[cell])
         self._finished: dict[int, list[int]] = {}
@@ -85,15 +86,20 @@ class Queue:
         distances = np.abs(np.subtract(self.waiting, cell))
         return self.waiting.pop(0 if self._rising else int(distances.argmin()))
 
-    def warm_start(self, cell: int) -> Any:
-        """Return the cell's own earlier solution, or the nearest on its path, or None."""
+    def warm_start(self, cell: int) -> tuple[Any, float] | None:
+        """Return the cell's own earlier solution or the nearest on its path, and the C of that."""
         if self._earlier.gap[cell] < USABLE_GAP:
-            return index(self._earlier, cell)
+            return index(self._earlier, cell), self._C[cell]
         if not (others := self._finished.get(self._paths[cell])):
             return None
         nearest = min(others, key=lambda other: abs(other - cell))
-        start, old, new = index(self._solved, nearest), self._C[nearest], self._C[cell]
-        if self._squared or not new < LONGEST_LEAP * old:
-            return start
-        bound = start.multipliers >= 0.999 * old
-        return replace(start, multipliers=np.where(bound, new, start.multipliers))
+        return index(self._solved, nearest), self._C[nearest]
+
+
+def carried_over(start: Any, C: Any, loss: Loss) -> Any:
+    """Fit a solution that was found at C to another loss, in NumPy or JAX arrays."""
+    if loss.squared:
+        return start
+    old = start.multipliers
+    bound = (old >= 0.999 * C) & (loss.C != C) & (loss.C < LONGEST_LEAP * C)
+    return replace(start, multipliers=old.__array_namespace__().where(bound, loss.C, old))

@@ -126,8 +126,9 @@ FEWEST_ACCELERATOR_CELLS, ACCELERATOR_POOL = 4, 16
 """An accelerator's pool narrows no further, and cells wait only where they exceed the latter."""
 IDLE_SHARE = 1 / 8
 """An accelerator's round lasts this share of a typical cell's steps so far, as those that finish
-early idle to its end. So about this share of the cells comes and goes at once. As much
-idling again repays the compile of a narrower pool."""
+early idle to its end. As much idling again repays the compile of a narrower pool."""
+HELD_BYTES = 16
+"""The bytes for each number of a solution that stays on a GPU: as found, and as proven."""
 THREAD_BYTES = 1e9
 """The budget that each thread needs beside its data. With less than twice this, only one works."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
@@ -296,7 +297,8 @@ class Plan:
         placement, solver = self.placement.with_precision(stage.double), stage.solver
         (shared, each), cost = self.bytes(stage), solver.cost(self.shape)
         placement.require(shared + each, f"a fit on {self.job.rows:,} rows")
-        room = min(placement.memory - shared, CPU_CELL_BYTES if placement.on_cpu else math.inf)
+        room = placement.memory - shared - self.held_bytes
+        room = min(room, CPU_CELL_BYTES if placement.on_cpu else math.inf)
         room = max(1, int(room / each))
         if self.small:
             return self._small_width(cost, min(cells, room))
@@ -361,11 +363,23 @@ class Plan:
         may_change = contended or width > FEWEST_ACCELERATOR_CELLS
         return max(1, int(min(steps, IDLE_SHARE * age) if may_change else steps))
 
-    def moved_cells(self, width: int) -> int:
-        """Return how many solutions of a pool go between the host and the devices at once."""
-        if self.placement.on_cpu or self.placement.cell_shares > 1 or self.job.fixed:
-            return width
-        return min(width, max(FEWEST_ACCELERATOR_CELLS, int(IDLE_SHARE * width)))
+    @property
+    def in_blocks(self) -> bool:
+        """Whether each cell's solution is kept by itself, so that it only moves when it must."""
+        pooled = self.job.cells > FEW_CELLS and self.representation != Representation.WORKING_SETS
+        return pooled and not self.placement.on_cpu and self.placement.cell_shares == 1
+
+    @property
+    def held_bytes(self) -> float:
+        """Those of the solutions, if they stay on the device. Otherwise 0."""
+        (outputs, constraints), placement = self.shape.loss.shape, self.placement
+        values = (constraints + 2 * outputs) * self.shape.rows + outputs * (self.shape.width or 0)
+        needed = HELD_BYTES * self.job.cells * values
+        possible = self.in_blocks and placement.platform == "gpu" and len(placement.devices) == 1
+        others = [sum(self.bytes(replace(stage, double=True))) for stage in self.stages]
+        if self.representation is not Representation.DENSE:  # the proofs read a float64 copy
+            others.append(GRAM_BYTES * self.shape.entries)
+        return needed if possible and 2 * needed + max(others) <= placement.memory else 0
 
     def narrowed(self, width: int, live: int, operations: float, idle: float) -> int:
         """Return the width to go on with, where only so many cells are left.

@@ -30,6 +30,7 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import serial_lapack
 from jaxsvm._solvers.cells import Cell, Shared
 from jaxsvm._train.batch import Labels
+from jaxsvm._train.held import on_host
 from jaxsvm._train.results import Results
 from jaxsvm._train.trained import Trained
 
@@ -93,11 +94,12 @@ class PolynomialCells:
         solved[numbers] |= results.solution.gap.reshape(numbers.shape) <= self.cells.tol[numbers]
         placement, size = self.placement.alone().with_precision(True), capped.rows.shape[1]
         places = np.arange(numbers.size).reshape(numbers.shape)
+        solutions = on_host(results.solution)
         with jax.enable_x64(True), jax.default_device(placement.local_device), serial_lapack():
             for rows, own, within in zip(subsets, numbers, places, strict=True):
                 shared = placement.put(self._shared(capped, rows))
                 for number, place in zip(own, within, strict=True):
-                    cell, found = index(self.cells, number), index(results.solution, place)
+                    cell, found = index(self.cells, number), index(solutions, place)
                     if np.isnan(found.gap) or self.trained.gaps.flat[number] <= cell.tol:
                         continue
                     weights = found.weights

@@ -21,9 +21,10 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import one_at_a_time, side_by_side
 from jaxsvm._solvers.base import Solver, advance
 from jaxsvm._solvers.cells import Cell, Shared
+from jaxsvm._train import held
 from jaxsvm._train.batch import Batch
-from jaxsvm._train.paths import Queue, deal, path_numbers
-from jaxsvm._train.plan import Plan, Stage, Width
+from jaxsvm._train.paths import Queue, carried_over, deal, path_numbers
+from jaxsvm._train.plan import Stage, Width
 from jaxsvm._train.results import Results
 
 LONGEST_ROUND = 512
@@ -36,12 +37,12 @@ def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Pr
     """Run cells through one stage, each from its earlier solution or from a neighbour's."""
     plan, paths, solver = batch.plan, path_numbers(cells), stage.solver
     width = plan.width(stage, len(paths), paths.max() + 1)
-    solved = Results.blank(len(paths), plan.shape, stage.dtype).solution
+    solved = batch.blank(len(paths), stage.dtype).solution
     histories: list[list[np.ndarray]] = [[] for _ in paths]
     with batch.scope(stage.double, width.factorised) as placement:
         shared = batch.shared(*batch.operator(stage, placement), stage.dtype, placement)
         common = None if cells.solver else solver, shared, batch.geometry(stage, placement)
-        pool = Pool(plan, width, placement, solver, common, cast(cells, stage.dtype), histories)
+        pool = Pool(batch, width, placement, solver, common, cast(cells, stage.dtype), histories)
 
         def serve(share: np.ndarray) -> None:
             queue = Queue(cells, paths, share, earlier, solved, solver.sequential)
@@ -55,7 +56,7 @@ def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Pr
 class Pool:
     """Slots for cells. Several threads may each run a queue through slots of their own."""
 
-    plan: Plan
+    batch: Batch
     width: Width
     placement: Placement
     solver: Solver
@@ -74,11 +75,11 @@ class Pool:
             if fresh.any():
                 cells = self._in_slots(slots, live)
                 warm = self._warm_starts(queue, slots, fresh & live & (fixed is None))
-                started = self._call(_init, (cells, warm))
+                started = self._call(_init, (cells, *warm))
                 state, clock = (started, 0) if fresh.all() or fixed else (state, clock)
             contended = bool(queue.waiting) and fixed is None
             age = np.inf if fixed else np.median(ages[slots[live]])
-            steps = self.plan.round_steps(len(slots), self.width.operations, contended, age)
+            steps = self.batch.plan.round_steps(len(slots), self.width.operations, contended, age)
             numbers = np.int32(clock), np.int32(min(steps, LONGEST_ROUND))
             arguments = cells, self.placement.put_cells(fresh), started, state
             state, report = self._call(_advance, arguments, *self.placement.put(numbers))
@@ -100,7 +101,7 @@ class Pool:
                 live[slot] = fresh[slot] = following is not None
                 slots[slot] = slots[slot] if following is None else following
             left, wasted = int(live.sum()), idle / max(ages.sum(), 1)
-            narrower = self.plan.narrowed(len(slots), left, self.width.operations, wasted)
+            narrower = self.batch.plan.narrowed(len(slots), left, self.width.operations, wasted)
             if left and not fixed and narrower < len(slots) and not fresh.any():
                 kept = np.argsort(~live, kind="stable")[:narrower]
                 slots, live, fresh, idle = slots[kept], live[kept], fresh[kept], 0
@@ -112,41 +113,34 @@ class Pool:
         max_iter = np.where(live, cells.max_iter, 0).astype(cells.tol.dtype)
         return self.placement.put_cells(replace(cells, max_iter=max_iter))
 
-    def _warm_starts(self, queue: Queue, slots: np.ndarray, wanted: np.ndarray) -> Solution:
-        """Return a start for each slot. Where few have one, only those go to the devices."""
-        starts = {slot: queue.warm_start(slots[slot]) for slot in np.flatnonzero(wanted)}
-        starts = {slot: start for slot, start in starts.items() if start is not None}
-        size, places = self.plan.moved_cells(len(slots)), np.arange(len(slots), dtype=np.int32)
-        if few := len(starts) < size < len(slots):
-            places[:] = len(starts)  # a blank one
-            places[list(starts)] = np.arange(len(starts))
-        dtype = self.cells.tol.dtype
-        stacked = Results.blank(size if few else len(slots), self.plan.shape, dtype).solution
-        for slot, start in starts.items():
-            assign(stacked, places[slot], start)
-        stacked = self.placement.put_cells(stacked)
-        return _take(stacked, places) if few else stacked
+    def _warm_starts(
+        self, queue: Queue, slots: np.ndarray, wanted: np.ndarray
+    ) -> tuple[Solution, Array]:
+        """Return a start for each slot, and the C that it was found at."""
+        dtype, C = self.cells.tol.dtype, self.cells.loss.C[slots]
+        starts = self.batch.blank(len(slots), dtype).solution
+        for slot in np.flatnonzero(wanted):
+            if found := queue.warm_start(slots[slot]):
+                start, C[slot] = found
+                assign(starts, slot, start)
+        return held.stacked((starts, C), self.placement, dtype)
 
     def _solutions(self, cells: Any, state: Any, ended: np.ndarray) -> Iterator[tuple[Any, Any]]:
-        """Yield some slots with their solutions, which come to the host a few at a time."""
-        size = self.plan.moved_cells(width := len(cells.tol))
-        for start in range(0, len(ended), size):
-            own, chosen = ended[start : start + size], (cells, state)
-            if size < width:
-                chosen = _take(chosen, np.resize(own, size).astype(np.int32))
-            found = fetch(self._call(_solution, chosen))
-            for place, slot in enumerate(own):
-                yield slot, index(found, place if size < width else slot)
+        """Yield some slots with their solutions."""
+        if len(ended):
+            found = self.batch.kept(self._call(_solution, (cells, state)), ended)
+            yield from ((slot, index(found, place)) for place, slot in enumerate(ended))
 
     def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:
-        program = self.placement.over_cells(function, self.plan.work(self.width.cells))
+        program = self.placement.over_cells(function, self.batch.plan.work(self.width.cells))
         return one_at_a_time(program, self.width.splits_factorisations)(
             (*self.common, *numbers), cells
         )
 
 
-def _init(common: Common, slot: tuple[Cell, Solution]) -> Any:
-    (solver, shared, geometry), (cell, warm_start) = common, slot
+def _init(common: Common, slot: tuple[Cell, Solution, Array]) -> Any:
+    (solver, shared, geometry), (cell, found, C) = common, slot
+    warm_start = carried_over(found, C, cell.loss)
     return (cell.solver or solver).init(cell.problem(shared), geometry, warm_start)
 
 

@@ -18,6 +18,7 @@ from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import one_at_a_time, side_by_side
 from jaxsvm._solvers.cells import Cell, Shared, prove_cell
+from jaxsvm._train import held
 from jaxsvm._train.batch import Batch
 from jaxsvm._train.plan import THREAD_BYTES, Representation, Stage
 
@@ -37,7 +38,7 @@ def prove_cells(
         operator, magnitudes = _exact_rows(batch, stage, placement, width * outputs)
         shared = batch.shared(operator, magnitudes, FLOAT64, placement)
 
-        def over(function: Any, *arguments: Any) -> Any:
+        def over(function: Any, *arguments: Any, bring: Any = batch.kept) -> Any:
             """Apply a function to the cells, a few at a time."""
             program = placement.over_cells(function, plan.work(width))
             program = one_at_a_time(program, outputs > 1 and width > 1)
@@ -46,11 +47,12 @@ def prove_cells(
 
             def some(start: int) -> None:
                 chosen = np.minimum(np.arange(start, start + width), length - 1)
-                part = fetch(program(shared, placement.put_cells(index(arguments, chosen))))
+                part = program(shared, held.stacked(index(arguments, chosen), placement))
+                part = bring(part, np.arange(min(width, length - start)))
                 progress.add(0)
                 with lock:
                     whole[:] = whole or [jax.tree.map(lambda leaf: _room(leaf, length), part)]
-                assign(whole[0], slice(start, start + width), index(part, slice(length - start)))
+                assign(whole[0], slice(start, start + width), part)
 
             starts, lock = range(0, length, width), threading.Lock()
             side_by_side(some, starts, min(len(starts), placement.threads(THREAD_BYTES)), progress)
@@ -60,7 +62,7 @@ def prove_cells(
         if operator is not None:
             proven = over(_prove, cells, model)
         else:
-            model = over(_candidate, cells, model)
+            model = over(_candidate, cells, model, bring=lambda part, own: index(fetch(part), own))
             proven = over(_prove_known, cells, model, _known(batch, model))
     gap = np.where(np.isnan(found.gap), np.nan, proven.gap)
     return replace(proven, multipliers=found.multipliers, gap=gap)
@@ -75,6 +77,8 @@ def _exact_rows(
 ) -> tuple[Any, Magnitudes]:
     """Return the rows for products in float64, or None if the host must take those."""
     representation = batch.plan.representation
+    if batch.plan.held_bytes and representation is not Representation.DENSE:
+        return batch.operator(replace(stage, double=True), placement)
     if representation is Representation.WORKING_SETS or (
         representation is Representation.GRAM and not stage.double
     ):

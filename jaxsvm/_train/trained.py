@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
+from jax import Array
 
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import pairs
@@ -13,6 +15,9 @@ from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.prediction import Expansion, Predictor
+from jaxsvm._runtime.hosts import fetch
+from jaxsvm._runtime.programs import compiled
+from jaxsvm._train.held import Held, beside, in_blocks, on_host
 from jaxsvm._train.plan import Plan, Stage
 from jaxsvm._train.results import Results, widened
 from jaxsvm._train.settings import Settings
@@ -43,6 +48,7 @@ class Trained:
         coefficients: Shape (runs, outputs, rows). For one-vs-one, a row has one for each rival of
             its class in place of one for each pair.
         scores: The solver's own on the training rows, shape (runs, outputs, rows), if it saw them.
+            These and the coefficients are NumPy arrays, or `Held`.
         objectives: Shape (runs, parts).
         gaps: Shape (runs, parts).
         double: Whether a part's kernel is evaluated in float64, shape (runs, parts).
@@ -60,8 +66,8 @@ class Trained:
     classes: int
     weights: np.ndarray | None
     bias: np.ndarray
-    coefficients: np.ndarray
-    scores: np.ndarray | None
+    coefficients: Any
+    scores: Any
     objectives: np.ndarray
     gaps: np.ndarray
     double: np.ndarray
@@ -82,7 +88,8 @@ class Trained:
         Padding is row −1. A cell that has a result already keeps it if both its gap and its
         objective are better.
         """
-        found, parts = results.solution, self.gaps.shape[1]
+        parts, hold = self.gaps.shape[1], self._can_hold(results)
+        found = on_host(results.solution, ["weights"] + ["coefficients", "scores"] * (not hold))
         found = found.scaled(1 / found.unit) if self.settings[0].nu_svc else found
         weights, bias = self._linear_model(dataset, rows, found)
         runs, own = np.divmod(cells.ravel(), parts)
@@ -98,7 +105,7 @@ class Trained:
         if self.weights is not None:
             self.weights[runs[:, None], places] = weights[kept]
         self.objectives[runs, own], self.gaps[runs, own] = found.objective[kept], found.gap[kept]
-        self.double[runs, own] = _needs_double(dataset, rows, results)[kept]
+        self.double[runs, own] = _needs_double(dataset, rows, found, results.double)[kept]
         with self._lock:
             if results.history.shape[1] > self.histories.shape[1]:
                 self.histories = widened(self.histories, results.history.shape[1])
@@ -108,6 +115,14 @@ class Trained:
 
         # The rows of a stack of data sets are numbered within each.
         columns = np.where(rows < 0, -1, rows % self.coefficients.shape[2])
+        if hold:
+            sources = _sources(columns[0], self.y.shape[1])
+            levels = np.zeros((len(self.gaps), 1, 1))
+            self.coefficients, self.scores = (
+                Held(one.reshape(self.gaps.shape), sources, levels)
+                for one in (found.coefficients, found.scores)
+            )
+            return
         subsets = np.arange(len(rows)).repeat(cells.shape[1])[kept]
         place = partial(_scatter, runs, places, columns, subsets)
         if self.scores is not None:
@@ -128,6 +143,14 @@ class Trained:
             columns[members],
         )
         self.coefficients[where] = found.coefficients[kept, 0][members]
+
+    def _can_hold(self, results: Results) -> bool:
+        """Say whether results in blocks are all that there will be, and right as they are."""
+        found, whole = results.solution, len(results.double) == self.gaps.size
+        plain = self.multiclass != "ovo" and not self.settings[0].nu_svc
+        weighted = self.weights is None or found.weights is not None
+        on_device = in_blocks(found.scores) and isinstance(found.scores[0], Array)
+        return on_device and whole and plain and weighted and bool(np.isnan(self.gaps).all())
 
     def _linear_model(
         self, dataset: Dataset, rows: np.ndarray, found: Any
@@ -178,25 +201,41 @@ class Trained:
         """Return the models of all runs."""
         terms: Any = self.weights
         if terms is None:
-            used = np.flatnonzero(self.coefficients.any(axis=(0, 1)))
+            coefficients = np.asarray(self.coefficients)
+            used = np.flatnonzero(coefficients.any(axis=(0, 1)))
             vectors = used if self.kernel.kind == "precomputed" else self.X[used]
             classes = self.y[0, used] if self.multiclass == "ovo" else None
             double = bool(self.double.any())
-            terms = Expansion(self.kernel, vectors, self.coefficients[..., used], classes, double)
+            terms = Expansion(self.kernel, vectors, coefficients[..., used], classes, double)
         return Predictor(terms, self.bias, self.multiclass, self.classes, self.monomials)
 
 
-def _needs_double(dataset: Dataset, rows: np.ndarray, results: Results) -> np.ndarray:
+def _needs_double(dataset: Dataset, rows: np.ndarray, found: Any, double: np.ndarray) -> np.ndarray:
     """Mark the cells that were solved in float64, or whose kernel sums cancel too much for less.
 
     A smooth loss hardly feels the noise in its scores, so float32 may well have solved those.
     """
-    if dataset.kernel.kind == "linear" or results.double.all():
-        return results.double
-    found, lengths = results.solution, dataset.kernel_magnitudes(rows).rows
-    terms = np.linalg.norm(found.coefficients * lengths, axis=(1, 2)) * lengths.mean()
-    typical = np.abs(found.scores).mean(axis=(1, 2))
-    return results.double | (np.finfo(np.float32).eps * terms > SCORE_NOISE * typical)
+    if dataset.kernel.kind == "linear" or double.all():
+        return double
+    lengths = dataset.kernel_magnitudes(rows).rows
+    if not in_blocks(found.scores):
+        return double | _cancels(found.coefficients, found.scores, lengths)
+    with jax.enable_x64(True):
+        lengths, cancels = beside(found.scores, lengths), compiled(_cancels)
+        cells = zip(found.coefficients, found.scores, strict=True)
+        return double | np.array(fetch([cancels(*blocks, lengths) for blocks in cells]))
+
+
+def _cancels(coefficients: Any, scores: Any, lengths: Any) -> Any:
+    terms = ((coefficients * lengths) ** 2).sum(axis=(-2, -1)) ** 0.5 * lengths.mean()
+    return np.finfo(np.float32).eps * terms > SCORE_NOISE * abs(scores).mean(axis=(-2, -1))
+
+
+def _sources(columns: np.ndarray, count: int) -> np.ndarray:
+    """Return where each of so many rows is among some columns, or −1."""
+    sources = np.full(count, -1)
+    sources[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
+    return sources
 
 
 def _scatter(
@@ -216,14 +255,13 @@ def _scatter(
             own = subsets == subset
             _scatter(runs[own], places[own], columns[[subset]], subsets[own], target, values[own])
         return target
-    count, real = target.shape[2], columns[0] >= 0
+    count = target.shape[2]
     if np.array_equal(columns[0, :count], np.arange(count)):
         values = values[..., :count]
     else:
-        source = np.zeros(count, int)
-        source[columns[0, real]] = np.flatnonzero(real)
-        values = values[..., source]
-        values[..., np.bincount(columns[0, real], minlength=count) == 0] = 0
+        sources = _sources(columns[0], count)
+        values = values[..., sources]
+        values[..., sources < 0] = 0
     if values.size == target.size:
         return np.require(values.reshape(target.shape), np.float64, "W")
     target[runs[:, None], places] = values

@@ -324,7 +324,7 @@ class Trainer:
                 alone.on_host() if plan.shape.width is None else alone, plan, rows, labels
             )
             on_parts = plan.representation is plans.Representation.WORKING_SETS
-            results = Results.blank(len(own), batch.plan.shape)
+            results = batch.blank(len(own))
             run = working_set.run if on_parts else pool.run
             ran = solve_in_stages(run, batch, index(cells, own), results, progress, plan.stages)
             add(batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results)

@@ -28,7 +28,7 @@ from jaxsvm._solvers.certified import AIM
 from jaxsvm._train import pool
 from jaxsvm._train.batch import Batch
 from jaxsvm._train.fallback import solve_in_stages
-from jaxsvm._train.paths import Queue, path_numbers
+from jaxsvm._train.paths import Queue, carried_over, path_numbers
 from jaxsvm._train.plan import WORKING_SET, Stage, make_plan
 from jaxsvm._train.results import Results
 
@@ -52,7 +52,8 @@ def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Pr
         number: int | None = queue.first(1)[0]
         while number is not None:
             cell = index(cells, number)
-            start = queue.warm_start(number) or _first_point(batch, cell)
+            found = queue.warm_start(number)
+            start = carried_over(*found, cell.loss) if found else _first_point(batch, cell)
             best, histories[number] = _solve(batch, stage, shared, cache, cell, start, progress)
             progress.add(best.gap <= cell.tol)
             number = queue.finish(number, best)

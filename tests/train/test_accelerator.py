@@ -1,13 +1,16 @@
 """What a GPU's plan spends, as counts on whatever device there is."""
 
+import sys
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
-from counts import as_on_a_gpu, documents
-from numpy.testing import assert_allclose
-from sklearn.svm import SVC
+from counts import as_on_a_gpu, documents, table
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import accuracy_score
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.svm import SVC, SVR
 
 import jaxsvm
 from jaxsvm._core.operators import Dense
@@ -31,6 +34,43 @@ def test_a_grid_takes_few_steps_for_finished_cells():
     peers = [SVC(kernel="linear", C=C, tol=1e-6).fit(X, y) for C in grid["C"]]
     expected = [margin(y, peer.decision_function(X)) for peer in peers]
     assert_allclose(search.results["score"], expected, rtol=0.02)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="cannot count what comes down")
+@pytest.mark.parametrize("room", [True, False])
+def test_a_search_brings_down_figures_or_without_room_each_solution(monkeypatch, room):
+    if not room:
+        monkeypatch.setattr("jaxsvm._train.plan.HELD_BYTES", np.inf)
+    (X, y), grid = table(12_000, 4, classes=3), {"C": np.logspace(-3, 0, 8)}
+    weight = np.arange(len(y)) % 4
+    keywords = {"cv": 3, "multiclass": "ovr", "sample_weight": weight}
+    with as_on_a_gpu() as counts:
+        search = jaxsvm.grid_search(X, y, grid, **keywords)
+    all_scores = search.fold_scores.size * 3 * weight[weight > 0].astype(float).nbytes
+    assert (sum(counts.down) < all_scores) == (sum(counts.up) < all_scores) == room
+    assert search.results["converged"].all()
+
+    def accuracy(y_true, y_predicted, sample_weight=None):
+        return accuracy_score(y_true, y_predicted, sample_weight=sample_weight)
+
+    with as_on_a_gpu():
+        on_host = jaxsvm.grid_search(X, y, grid, scoring=accuracy, **keywords)
+    assert_allclose(search.fold_scores, on_host.fold_scores, rtol=1e-12)
+    assert_allclose(search.results["train_score"], on_host.results["train_score"], rtol=1e-12)
+    assert_array_equal(search.out_of_fold, on_host.out_of_fold)
+
+
+def test_errors_on_the_device_are_those_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    X, grid = rng.normal(size=(600, 3)), {"C": [0.1, 1, 10]}
+    y = 1000 + np.sin(X).sum(axis=1) + 0.1 * rng.normal(size=len(X))
+    scoring, kernel = ["r2", "neg_mean_squared_error", "neg_mean_absolute_error"], {"gamma": 0.5}
+    with as_on_a_gpu():
+        keywords = {"loss": "epsilon_insensitive", "kernel": "rbf", "tol": 1e-7, **kernel}
+        search = jaxsvm.grid_search(X, y, grid, cv=KFold(2), scoring=scoring, **keywords)
+    peer = GridSearchCV(SVR(tol=1e-7, **kernel), grid, cv=KFold(2), scoring=scoring, refit=False)
+    for name in scoring:
+        assert_allclose(search.results[name], peer.fit(X, y).cv_results_[f"mean_test_{name}"], 1e-3)
 
 
 def test_long_rows_do_not_take_up_the_low_rank():

@@ -25,6 +25,7 @@ from jaxsvm._core.operators import Dense, Gram
 from jaxsvm._core.problem import Penalty
 from jaxsvm._core.pytrees import over_first_axis
 from jaxsvm._core.roundoff import Magnitudes
+from jaxsvm._core.support import on_support
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import PLATFORM_OPTIONS
 from jaxsvm._solvers.cells import Cell, Shared
@@ -51,8 +52,10 @@ job = partial(Job, HINGE, lasso=False, intercept=True, solver=None, mean_square=
 JOBS = {
     "H100-2": (job(linear=True, rows=60_000, features=784, cells=600), 5, 50),
     "H100-3": (job(linear=False, rows=10_000, features=123, cells=500), 10, 10),
+    "H100-K3": (job(linear=False, rows=49_990, features=22), 1, 1),
     "H100-L1": (job(linear=True, rows=32_561, features=123, cells=60), 5, 5),
     "H100-L3": (job(linear=True, rows=60_000, features=784), 1, 1),
+    "H100-tall": (job(linear=True, rows=5_000_000, features=100), 1, 1),
 }
 """Each row's job, its folds, and its paths of warm starts."""
 
@@ -95,7 +98,7 @@ def compile_round(job: Job, folds: int, paths: int) -> tuple[str, str, float]:
     (device,) = topologies.get_topology_desc(
         "", "cuda", target_config=H100, topology="1x1x1"
     ).devices
-    plan = make_plan(job, Placement((device,), 6e10, "gpu", fast_float64=True))
+    plan = make_plan(job, Placement((device,), 7e10, "gpu", fast_float64=True))
     stage, (rows, columns) = plan.stages[0], (plan.shape.rows, plan.shape.width)
     width = plan.width(stage, job.cells, paths).cells
 
@@ -103,11 +106,12 @@ def compile_round(job: Job, folds: int, paths: int) -> tuple[str, str, float]:
         zeros = partial(jax.numpy.zeros, dtype=stage.dtype)
         operator = Dense(zeros((rows, columns))) if columns else Gram(zeros((rows, rows)))
         sizes = Magnitudes.of(operator) if columns else Magnitudes(zeros(rows), None, zeros(rows))
+        operator = on_support(operator) if plan.on_support else operator
         shared = Shared(operator, sizes, zeros((1, rows)), zeros((folds, rows)), True)
         common = stage.solver, shared, stage.solver.prepare(operator, True)
         cell = jax.tree.map(lambda _: zeros(width), Cell(HINGE, Penalty(), 0, 0, 0, None))
         cells = replace(cell, fold=np.zeros(width, np.int32), target=np.zeros(width, np.int32))
-        state = jax.vmap(lambda c: pool._init(common, (c, c.problem(shared).blank())))(cells)
+        state = jax.vmap(lambda c: pool._init(common, (c, c.problem(shared).blank(), 1.0)))(cells)
         return (*common, np.int32(0), np.int32(0)), (cells, np.zeros(width, bool), state, state)
 
     def one_round(common: Any, slots: Any) -> Any:

@@ -16,6 +16,7 @@ from jaxsvm._core.problem import Frozen
 from jaxsvm._core.pytrees import index
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Compressed
+from jaxsvm._core.support import on_support
 from jaxsvm._data.blocks import interleaved
 from jaxsvm._data.dataset import FLOAT64, Dataset, to_bcsr
 from jaxsvm._data.padding import rounded_up
@@ -148,7 +149,8 @@ class Batch:
     def operator(self, stage: Stage, placement: Placement) -> tuple[Operator, Magnitudes]:
         """Return the rows in the form that a stage reads. The last form stays on the devices."""
         make = partial(self._make, stage, placement)
-        return self.dataset.keep("operator", self._key(stage, placement), make)
+        operator, magnitudes = self.dataset.keep("operator", self._key(stage, placement), make)
+        return on_support(operator) if self.plan.on_support else operator, magnitudes
 
     def geometry(self, stage: Stage, placement: Placement) -> Any:
         """Return what a stage's solver learns from the rows. The last is kept."""

@@ -127,6 +127,8 @@ FEWEST_ACCELERATOR_CELLS, ACCELERATOR_POOL = 4, 16
 IDLE_SHARE = 1 / 8
 """An accelerator's round lasts this share of a typical cell's steps so far, as those that finish
 early idle to its end. As much idling again repays the compile of a narrower pool."""
+SUPPORT_ENTRIES = 2**28
+"""A GPU takes longer to read so many numbers than to launch the kernels that skip most of them."""
 HELD_BYTES = 16
 """The bytes for each number of a solution that stays on a GPU: as found, and as proven."""
 THREAD_BYTES = 1e9
@@ -362,6 +364,14 @@ class Plan:
         steps = ROUND_OPERATIONS * ACCELERATION / (width * operations)
         may_change = contended or width > FEWEST_ACCELERATOR_CELLS
         return max(1, int(min(steps, IDLE_SHARE * age) if may_change else steps))
+
+    @property
+    def on_support(self) -> bool:
+        """Whether sums over the rows read only those that have a coefficient."""
+        job, stored = self.job, self.representation in (Representation.DENSE, Representation.GRAM)
+        lone = job.cells == 1 and len(self.placement.devices) == 1 and not job.fixed
+        large = self.shape.entries > SUPPORT_ENTRIES
+        return stored and lone and large and self.placement.platform == "gpu"
 
     @property
     def in_blocks(self) -> bool:

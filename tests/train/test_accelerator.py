@@ -14,6 +14,7 @@ from sklearn.svm import SVC, SVR
 
 import jaxsvm
 from jaxsvm._core.operators import Dense
+from jaxsvm._core.support import SupportRows
 from jaxsvm._runtime import devices
 from jaxsvm._solvers.lagrangian.low_rank import LowRank
 
@@ -71,6 +72,28 @@ def test_errors_on_the_device_are_those_of_scikit_learn():
     peer = GridSearchCV(SVR(tol=1e-7, **kernel), grid, cv=KFold(2), scoring=scoring, refit=False)
     for name in scoring:
         assert_allclose(search.results[name], peer.fit(X, y).cv_results_[f"mean_test_{name}"], 1e-3)
+
+
+@pytest.mark.parametrize("used", [0, 1, 7, 8, 100])
+def test_a_sum_on_the_support_reads_every_row_with_a_coefficient_and_few_others(used):
+    rng = np.random.default_rng(used)
+    X, coefficients = rng.normal(size=(100, 3)), rng.normal(size=(1, 100))
+    coefficients[:, rng.permutation(100)[used:]] = 0
+    expected = coefficients @ X
+    X[:-1][coefficients[0, :-1] == 0] = np.nan  # the last row pads
+    found = jax.jit(SupportRows.adjoint)(SupportRows(X), coefficients)
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_large_model_is_solved_on_its_support(monkeypatch):
+    monkeypatch.setattr("jaxsvm._train.plan.SUPPORT_ENTRIES", 0)
+    X, y = table(2100, 4)
+    with as_on_a_gpu() as counts:
+        model = jaxsvm.fit(X, y, kernel="rbf", gamma=0.1)
+    assert all("SupportGram" in str(program._description) for program, *_ in counts.solvers)
+    assert model.converged
+    peer = SVC(gamma=0.1, tol=1e-6).fit(X, y)
+    assert_allclose(model.decision_function(X), peer.decision_function(X), atol=0.03)
 
 
 def test_long_rows_do_not_take_up_the_low_rank():

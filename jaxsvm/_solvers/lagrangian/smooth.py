@@ -68,15 +68,18 @@ class Smoothed:
         gradient then needs no scores, and costs one product with X.
         """
         multipliers = self.problem.change(self.problem.loss.project(z))
-        return jax.grad(self._own_terms)(params) + jax.grad(self._losses)(params, multipliers)
+        return jax.grad(self._own_terms)(params) + self._pull(multipliers)
 
     def _own_terms(self, params: Array) -> Array:
         problem, weights, bias = unpack(self.problem, params)
         return self.penalty(weights) + problem.intercept * problem.unpenalised(bias)
 
-    def _losses(self, params: Array, multipliers: Array) -> Array:
-        problem, weights, bias = unpack(self.problem, params)
-        return problem.total(multipliers * problem.violations(problem.scores(weights, bias)))
+    def _pull(self, multipliers: Array) -> Array:
+        """Return the gradient of Σ α·r in the parameters."""
+        problem, coefficients = self.problem, self.problem.coefficients(multipliers)
+        rho = [problem.total(multipliers)[None]] if problem.loss.has_rho else []
+        intercepts = -problem.intercept * coefficients.sum(axis=1)
+        return jnp.column_stack([-problem.operator.adjoint(coefficients), intercepts, *rho])
 
     def penalty(self, weights: Array) -> Array:
         ridge = self.problem.penalty.ridge * l2_penalty(weights)
@@ -136,7 +139,7 @@ class Smoothed:
             direction = jnp.where(jnp.isfinite(direction), direction, 0)
             following, new_z = self.move(params, z, direction, jnp.sum(direction * gradient))
             with jax.default_matmul_precision(self.precision):
-                change = jax.grad(self._losses)(params, project(new_z) - project(z))
+                change = self._pull(project(new_z) - project(z))
             change += own_gradient(following) - own_gradient(params)
             return following, new_z, memory.add(following - params, change), gradient + change
 

@@ -3,8 +3,7 @@
     pip install -e '.[cuda]'
     JAX_PLATFORMS=cpu python -m benchmarks.roofline [--kernels] [words in the rows' names]
 
-A kernel counts as reading each operand once and writing each result once. A loop of unknown
-length, such as the line search, counts as one pass.
+A kernel counts as reading each operand once and writing each result once.
 """
 
 import math

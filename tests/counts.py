@@ -74,7 +74,7 @@ def as_on_a_gpu(fast_float64=False):
             inside.program = False
         if program.jitted.__name__ == "_advance":
             counts.add_steps(key, convert(result[1][1]))
-        elif program.jitted.__name__ == "_solve":
+        elif program.jitted.__name__ == "_solve" and result[1] is not None:
             counts.add_steps(key, (~np.isnan(convert(result[1]))).sum(axis=-1))
         return result
 

@@ -11,6 +11,7 @@ from jaxsvm._core.multiclass import pairs_by_class
 from jaxsvm._core.nu import largest_nu
 from jaxsvm._data.blocks import blocks_of
 from jaxsvm._data.validation import Data
+from jaxsvm._train.held import values_of
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 
@@ -62,7 +63,7 @@ def calibrate(
 def _scores(trained: Trained, data: Data, run: int, rows: np.ndarray) -> np.ndarray:
     """Return a run's raw scores on some rows: for one-vs-one, those of each row's own pairs."""
     if trained.scores is not None:
-        return trained.scores[run][:, rows].T
+        return values_of(trained.scores, run)[:, rows].T
     model = replace(model_of(trained, run, data), scaling=None)
     pair, _ = pairs_by_class(len(data.classes))
     blocks = (rows[part] for part in blocks_of(len(rows), len(model.bias)))

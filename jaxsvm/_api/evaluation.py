@@ -71,6 +71,12 @@ class Evaluation(Notes):
     outcomes: list[Outcome] = field(default_factory=list)
     model: Callable[[], Model] | None = None
 
+    def build_model(self) -> None:
+        """Keep any model itself, and no longer the whole batch that it is built from."""
+        if self.model:
+            model = self.model()
+            self.model = lambda: model
+
 
 @dataclass(frozen=True)
 class Evaluator:

@@ -19,6 +19,7 @@ from jaxsvm._data.blocks import Matrix, blocks_of
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
+from jaxsvm._train.held import values_of
 from jaxsvm._train.plan import most_weights, run_values, search_batch
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
@@ -82,7 +83,7 @@ class Fits:
         trained = self.trained
         if X is None and trained.scores is not None:
             for run, own in enumerate(rows):
-                yield self._read(run, trained.scores[run].take(own, axis=1), votes)
+                yield self._read(run, values_of(trained.scores, run).take(own, axis=1), votes)
             return
         if X is not None and self.data.scaling is not None:
             X = rescale(X, *self.data.scaling)

@@ -11,7 +11,7 @@ from jax import Array
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._core.multiclass import choose, decide
 from jaxsvm._runtime.programs import compiled
-from jaxsvm._train.held import beside, in_order
+from jaxsvm._train.held import Held, in_order, put_beside, values_of
 from jaxsvm._train.trained import Trained
 
 
@@ -32,9 +32,10 @@ def measure(
         formulas: Each is a `Score.formula`.
     """
     held, one_class = trained.scores, trained.settings[0].task == "one_class"
+    assert isinstance(held, Held)
     form = trained.multiclass, trained.classes, one_class
     with jax.enable_x64(True):
-        columns, truth, sides = beside(held.blocks, (held.columns, y, weights))
+        columns, truth, sides = put_beside(held.blocks, (held.columns, y, weights))
         figures = [
             _measure([*blocks], columns, level, truth, sides[fold], formulas=formulas, form=form)
             for blocks, level, fold in zip(held.blocks, held.levels, folds, strict=True)
@@ -44,8 +45,9 @@ def measure(
 
 def later_decisions(trained: Trained, run: int, rows: np.ndarray) -> Callable[[], np.ndarray]:
     """Return what fetches a run's decision values on some rows. It keeps no other run alive."""
+    assert trained.scores is not None
     own, form = trained.scores[[run]], (trained.multiclass, trained.classes)
-    return lambda: decide(own[0].take(rows, axis=1), *form)
+    return lambda: decide(values_of(own, 0).take(rows, axis=1), *form)
 
 
 @compiled

@@ -256,7 +256,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         trained.kernel.kind == "linear",
         trained.bias[run],
     )
-    coefficients, gap = trained.coefficients[run], trained.gap(run)
+    coefficients, gap = trained.dual_coefficients(run), trained.gap(run)
     support = np.flatnonzero(coefficients.any(axis=0))
     if trained.multiclass in ("weston_watkins", "crammer_singer") and not settings.optax:
         bias = bias - bias.mean()  # only differences between the classes' scores matter

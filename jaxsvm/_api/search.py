@@ -224,6 +224,7 @@ class _Sweep:
             leaders = sorted(leaders + evaluations, key=lambda one: one.point)
             scores = evaluator.summary(figures[[one.point for one in leaders]])[:, 0]
             leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+            leaders[0].build_model()
             del evaluations  # their models would stay in memory through the next chunk
             if record:
                 record.save(chunk, figures[chunk])

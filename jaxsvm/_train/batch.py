@@ -111,12 +111,12 @@ class Batch:
     def _zeros(self) -> dict[str, Any]:
         """The blocks that all blank solutions share."""
         zeros = held.large_fields(index(Results.blank(1, self.plan.shape).solution, 0))
-        return self.plan.placement.put(zeros) if self.plan.held_bytes else zeros
+        return self.plan.placement.put(zeros) if self.plan.holds else zeros
 
-    def kept(self, solutions: Any, cells: np.ndarray) -> Any:
+    def collect(self, solutions: Any, cells: np.ndarray) -> Any:
         """Return some solutions of a batch on the devices, in the plan's form."""
         if self.plan.in_blocks:
-            return held.split(solutions, cells, keep=self.plan.held_bytes > 0)
+            return held.split(solutions, cells, hold=self.plan.holds)
         rising = np.array_equal(cells, np.arange(len(cells)))
         return index(fetch(solutions), slice(len(cells)) if rising else cells)
 
@@ -147,9 +147,13 @@ class Batch:
         return Shared(operator, magnitudes, targets, weights, intercept, frozen, population)
 
     def operator(self, stage: Stage, placement: Placement) -> tuple[Operator, Magnitudes]:
-        """Return the rows in the form that a stage reads. The last form stays on the devices."""
+        """Return the rows in the form that a stage reads.
+
+        The last form stays on the devices, and so does that in which held solutions are proven.
+        """
         make = partial(self._make, stage, placement)
-        operator, magnitudes = self.dataset.keep("operator", self._key(stage, placement), make)
+        name = "exact operator" if self.plan.holds_exact_copy and stage.double else "operator"
+        operator, magnitudes = self.dataset.keep(name, self._key(stage, placement), make)
         return on_support(operator) if self.plan.on_support else operator, magnitudes
 
     def geometry(self, stage: Stage, placement: Placement) -> Any:
@@ -176,7 +180,7 @@ class Batch:
             operator = dataset.dense(self.rows, width, dtype, placement)
         elif stage.solver.sequential:
             operator = placement.put(RowByRow(to_bcsr(dataset.compressed(self.rows), dtype, RUN)))
-        elif not self.plan.held_bytes:
+        elif not self.plan.holds:
             operator = self._compressed(dtype, placement)
         else:  # the proofs read them there too, and so they go up in float64
             with jax.enable_x64(True):

@@ -34,12 +34,12 @@ def objects(blocks: list[Any]) -> np.ndarray:
     return np.fromiter(blocks, object, len(blocks))
 
 
-def split(solutions: Any, cells: np.ndarray, keep: bool) -> Any:
-    """Return some cells of a batch on the devices in blocks, which stay there if `keep`."""
+def split(solutions: Any, cells: np.ndarray, hold: bool) -> Any:
+    """Return some cells of a batch on the devices in blocks, which stay there if `hold`."""
     large = large_fields(solutions)
     small = replace(solutions, **dict.fromkeys(large))
     picked = [_pick(large, np.int32(cell)) for cell in cells]
-    picked = picked if keep else fetch(picked)
+    picked = picked if hold else fetch(picked)
     blocks = {name: objects([one[name] for one in picked]) for name in large}
     return replace(index(fetch(small), cells), **blocks)
 
@@ -65,7 +65,7 @@ def stacked(tree: Any, placement: Placement, dtype: Any = None) -> Any:
     return placement.put_cells(jax.tree.unflatten(structure, leaves))
 
 
-def beside(blocks: np.ndarray, arrays: Any) -> Any:
+def put_beside(blocks: np.ndarray, arrays: Any) -> Any:
     """Put arrays on the device that holds some blocks."""
     return jax.device_put(arrays, blocks.flat[0].sharding)
 
@@ -78,7 +78,7 @@ def on_host(solutions: Any, names: Iterable[str] = LARGE) -> Any:
 
 @dataclass(frozen=True)
 class Held:
-    """Values of shape (runs, outputs, rows) in blocks. Only the runs that are read come down.
+    """Values of shape (runs, outputs, rows) in blocks. Picking runs moves nothing.
 
     Attributes:
         blocks: Shape (runs, parts).
@@ -90,17 +90,22 @@ class Held:
     columns: np.ndarray
     levels: np.ndarray
 
-    def __getitem__(self, runs: Any) -> Any:
-        if np.ndim(blocks := self.blocks[runs]) == 2:
-            return replace(self, blocks=blocks, levels=self.levels[runs])
-        values = np.concatenate(fetch([*blocks]), dtype=float)
-        return in_order(values, self.columns, self.levels[runs])
+    def __getitem__(self, runs: slice | list[int]) -> Self:
+        return replace(self, blocks=self.blocks[runs], levels=self.levels[runs])
 
     def __add__(self, levels: np.ndarray) -> Self:
         return replace(self, levels=self.levels + levels)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array([self[run] for run in range(len(self.blocks))], dtype)
+        return np.array([values_of(self, run) for run in range(len(self.blocks))], dtype)
+
+
+def values_of(values: np.ndarray | Held, run: int) -> np.ndarray:
+    """Return one run's values on the host, shape (outputs, rows)."""
+    if not isinstance(values, Held):
+        return values[run]
+    joined = np.concatenate(fetch([*values.blocks[run]]), dtype=float)
+    return in_order(joined, values.columns, values.levels[run])
 
 
 def in_order(values: Any, columns: Any, level: Any) -> Any:

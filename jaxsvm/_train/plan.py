@@ -299,7 +299,7 @@ class Plan:
         placement, solver = self.placement.with_precision(stage.double), stage.solver
         (shared, each), cost = self.bytes(stage), solver.cost(self.shape)
         placement.require(shared + each, f"a fit on {self.job.rows:,} rows")
-        room = placement.memory - shared - self.held_bytes
+        room = placement.memory - shared - (self._held_bytes if self.holds else 0)
         room = min(room, CPU_CELL_BYTES if placement.on_cpu else math.inf)
         room = max(1, int(room / each))
         if self.small:
@@ -380,16 +380,26 @@ class Plan:
         return pooled and not self.placement.on_cpu and self.placement.cell_shares == 1
 
     @property
-    def held_bytes(self) -> float:
-        """Those of the solutions, if they stay on the device. Otherwise 0."""
-        (outputs, constraints), placement = self.shape.loss.shape, self.placement
-        values = (constraints + 2 * outputs) * self.shape.rows + outputs * (self.shape.width or 0)
-        needed = HELD_BYTES * self.job.cells * values
-        possible = self.in_blocks and placement.platform == "gpu" and len(placement.devices) == 1
+    def holds(self) -> bool:
+        """Whether those blocks stay on the device. They need room beside every stage."""
+        placement = self.placement
+        if not self.in_blocks or placement.platform != "gpu" or len(placement.devices) > 1:
+            return False
         others = [sum(self.bytes(replace(stage, double=True))) for stage in self.stages]
-        if self.representation is not Representation.DENSE:  # the proofs read a float64 copy
-            others.append(GRAM_BYTES * self.shape.entries)
-        return needed if possible and 2 * needed + max(others) <= placement.memory else 0
+        return 2 * self._held_bytes + max(others) <= placement.memory
+
+    @property
+    def holds_exact_copy(self) -> bool:
+        """Whether their proofs read a float64 copy of the data. Dense rows are widened as read."""
+        return self.holds and self.representation is not Representation.DENSE
+
+    @property
+    def _held_bytes(self) -> float:
+        """Those of the solutions, and of any such copy."""
+        (outputs, constraints), shape = self.shape.loss.shape, self.shape
+        values = (constraints + 2 * outputs) * shape.rows + outputs * (shape.width or 0)
+        copied = self.representation is not Representation.DENSE
+        return HELD_BYTES * self.job.cells * values + 8 * copied * shape.entries
 
     def narrowed(self, width: int, live: int, operations: float, idle: float) -> int:
         """Return the width to go on with, where only so many cells are left.

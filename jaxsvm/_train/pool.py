@@ -128,7 +128,7 @@ class Pool:
     def _solutions(self, cells: Any, state: Any, ended: np.ndarray) -> Iterator[tuple[Any, Any]]:
         """Yield some slots with their solutions."""
         if len(ended):
-            found = self.batch.kept(self._call(_solution, (cells, state)), ended)
+            found = self.batch.collect(self._call(_solution, (cells, state)), ended)
             yield from ((slot, index(found, place)) for place, slot in enumerate(ended))
 
     def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:

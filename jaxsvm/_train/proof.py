@@ -38,7 +38,7 @@ def prove_cells(
         operator, magnitudes = _exact_rows(batch, stage, placement, width * outputs)
         shared = batch.shared(operator, magnitudes, FLOAT64, placement)
 
-        def over(function: Any, *arguments: Any, bring: Any = batch.kept) -> Any:
+        def over(function: Any, *arguments: Any, bring: Any = batch.collect) -> Any:
             """Apply a function to the cells, a few at a time."""
             program = placement.over_cells(function, plan.work(width))
             program = one_at_a_time(program, outputs > 1 and width > 1)
@@ -77,7 +77,8 @@ def _exact_rows(
 ) -> tuple[Any, Magnitudes]:
     """Return the rows for products in float64, or None if the host must take those."""
     representation = batch.plan.representation
-    if batch.plan.held_bytes and representation is not Representation.DENSE:
+    long_sums = batch.plan.job.raw and batch.plan.shape.width is not None  # in long doubles
+    if batch.plan.holds_exact_copy and not long_sums:
         return batch.operator(replace(stage, double=True), placement)
     if representation is Representation.WORKING_SETS or (
         representation is Representation.GRAM and not stage.double
@@ -87,9 +88,7 @@ def _exact_rows(
         stage = replace(stage, double=True)  # the devices have no float64
     with batch.scope(stage.double) as own:
         operator, magnitudes = batch.operator(stage, own)
-    if representation is Representation.SPARSE or (
-        representation is Representation.DENSE and batch.plan.job.raw
-    ):
+    if representation is Representation.SPARSE or long_sums:
         return None, replace(magnitudes, error=UNIT)
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes

@@ -1,4 +1,4 @@
-"""The solutions of many cells on the host."""
+"""The solutions of many cells, as the host keeps them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +16,8 @@ class Results:
     """Arrays whose first axis runs over the cells.
 
     Attributes:
-        solution: A `Solution` of NumPy arrays. Its gap is NaN where a cell has none yet, and −inf
-            where that is only a point to start from.
+        solution: A `Solution` of NumPy arrays, which may be `held` blocks. Its gap is NaN where a
+            cell has none yet, and −inf where that is only a point to start from.
         history: The objective after each step, and then NaN. Shape (cells, steps).
         double: Whether a cell was solved in float64.
     """

@@ -17,7 +17,7 @@ from jaxsvm._data.dataset import Dataset
 from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.programs import compiled
-from jaxsvm._train.held import Held, beside, in_blocks, on_host
+from jaxsvm._train.held import Held, in_blocks, on_host, put_beside, values_of
 from jaxsvm._train.plan import Plan, Stage
 from jaxsvm._train.results import Results, widened
 from jaxsvm._train.settings import Settings
@@ -48,7 +48,6 @@ class Trained:
         coefficients: Shape (runs, outputs, rows). For one-vs-one, a row has one for each rival of
             its class in place of one for each pair.
         scores: The solver's own on the training rows, shape (runs, outputs, rows), if it saw them.
-            These and the coefficients are NumPy arrays, or `Held`.
         objectives: Shape (runs, parts).
         gaps: Shape (runs, parts).
         double: Whether a part's kernel is evaluated in float64, shape (runs, parts).
@@ -66,8 +65,8 @@ class Trained:
     classes: int
     weights: np.ndarray | None
     bias: np.ndarray
-    coefficients: Any
-    scores: Any
+    coefficients: np.ndarray | Held
+    scores: np.ndarray | Held | None
     objectives: np.ndarray
     gaps: np.ndarray
     double: np.ndarray
@@ -89,7 +88,8 @@ class Trained:
         objective are better.
         """
         parts, hold = self.gaps.shape[1], self._can_hold(results)
-        found = on_host(results.solution, ["weights"] + ["coefficients", "scores"] * (not hold))
+        needed = ["weights"] if hold else ["weights", "coefficients", "scores"]
+        found = on_host(results.solution, needed)
         found = found.scaled(1 / found.unit) if self.settings[0].nu_svc else found
         weights, bias = self._linear_model(dataset, rows, found)
         runs, own = np.divmod(cells.ravel(), parts)
@@ -114,7 +114,7 @@ class Trained:
             ]
 
         # The rows of a stack of data sets are numbered within each.
-        columns = np.where(rows < 0, -1, rows % self.coefficients.shape[2])
+        columns = np.where(rows < 0, -1, rows % self.y.shape[1])
         if hold:
             sources = _sources(columns[0], self.y.shape[1])
             levels = np.zeros((len(self.gaps), 1, 1))
@@ -123,6 +123,8 @@ class Trained:
                 for one in (found.coefficients, found.scores)
             )
             return
+        assert not isinstance(self.coefficients, Held)
+        assert not isinstance(self.scores, Held)
         subsets = np.arange(len(rows)).repeat(cells.shape[1])[kept]
         place = partial(_scatter, runs, places, columns, subsets)
         if self.scores is not None:
@@ -164,6 +166,9 @@ class Trained:
             by_subset = found.coefficients.reshape(len(rows), -1, rows.shape[1])
             weights = dataset.adjoints(rows, by_subset).reshape(*found.bias.shape, -1)
         return weights, dataset.intercepts(weights, found.bias)
+
+    def dual_coefficients(self, run: int) -> np.ndarray:
+        return values_of(self.coefficients, run)
 
     def objective(self, run: int) -> float:
         reg = self.settings[run].reg
@@ -221,7 +226,7 @@ def _needs_double(dataset: Dataset, rows: np.ndarray, found: Any, double: np.nda
     if not in_blocks(found.scores):
         return double | _cancels(found.coefficients, found.scores, lengths)
     with jax.enable_x64(True):
-        lengths, cancels = beside(found.scores, lengths), compiled(_cancels)
+        lengths, cancels = put_beside(found.scores, lengths), compiled(_cancels)
         cells = zip(found.coefficients, found.scores, strict=True)
         return double | np.array(fetch([cancels(*blocks, lengths) for blocks in cells]))
 

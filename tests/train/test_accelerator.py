@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 from counts import as_on_a_gpu, documents, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import accuracy_score
@@ -15,6 +16,7 @@ from sklearn.svm import SVC, SVR
 import jaxsvm
 from jaxsvm._core.operators import Dense
 from jaxsvm._core.support import SupportRows
+from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime import devices
 from jaxsvm._solvers.lagrangian.low_rank import LowRank
 
@@ -59,6 +61,24 @@ def test_a_search_brings_down_figures_or_without_room_each_solution(monkeypatch,
     assert_allclose(search.fold_scores, on_host.fold_scores, rtol=1e-12)
     assert_allclose(search.results["train_score"], on_host.results["train_score"], rtol=1e-12)
     assert_array_equal(search.out_of_fold, on_host.out_of_fold)
+
+
+def test_timestamps_beside_sparse_rows_are_proven():
+    words, y = documents(300, 600, 4)
+    stamps = np.random.default_rng(0).normal(1e12, 1e11, (300, 1))
+    with as_on_a_gpu():
+        model = jaxsvm.fit(scipy.sparse.hstack([words, stamps]), y, multiclass="ovr", C=0.1)
+    assert model.converged
+
+
+def test_the_chunks_of_a_search_share_the_gram_matrix_of_each_precision(monkeypatch, tmp_path):
+    gram, built = Tiles.gram, []
+    monkeypatch.setattr(Tiles, "gram", lambda *a: built.append(a[0].dtype.name) or gram(*a))
+    X, y = table(600, 3)
+    keywords = {"kernel": "rbf", "gamma": 0.05, "validation": (X, y), "checkpoint": tmp_path}
+    with as_on_a_gpu():
+        jaxsvm.grid_search(X, y, {"C": np.logspace(-1, 0, 32)}, **keywords)
+    assert built == ["float32", "float64"]
 
 
 def test_errors_on_the_device_are_those_of_scikit_learn():

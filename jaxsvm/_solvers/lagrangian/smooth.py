@@ -20,6 +20,9 @@ from jaxsvm._solvers.lagrangian.lbfgs import Memory
 from jaxsvm._solvers.lagrangian.preconditioners import Preconditioner
 from jaxsvm.losses import l2_penalty
 
+FARTHEST = 100
+"""The line search trusts no leap beyond this factor: on a flat stretch, curvature is rounding."""
+
 
 def unpack(problem: Problem, params: Array) -> tuple[Problem, Array, Array]:
     """Return the problem at the parameters' ρ, their weights and their intercepts."""
@@ -137,6 +140,8 @@ class Smoothed:
             params, z, memory, gradient = carry
             direction = -memory.solve(gradient, precondition)
             direction = jnp.where(jnp.isfinite(direction), direction, 0)
+            if len(direction) > 1:  # or rounding would drive all intercepts up together
+                direction = direction.at[:, -1].subtract(direction[:, -1].mean())
             following, new_z = self.move(params, z, direction, jnp.sum(direction * gradient))
             with jax.default_matmul_precision(self.precision):
                 change = self._pull(project(new_z) - project(z))
@@ -159,7 +164,7 @@ def _line_search(slope_at: Callable[[Array], Array], slope: Array) -> Array:
         secant = low - low_slope * (high - low) / (high_slope - low_slope)
         between = jnp.where(low > 0, jnp.sqrt(low * high), jnp.minimum(secant, high / 8))
         fallback = jnp.where(jnp.isinf(high), 8 * step, between)
-        inside = (low < newton) & (newton < high)
+        inside = (low < newton) & (newton < jnp.minimum(high, FARTHEST * step))
         close = jnp.abs(value) <= -0.3 * slope
         step = jnp.where(inside, newton, jnp.where(close, step, fallback))
         return step, low, low_slope, high, high_slope, count + 1, close

@@ -21,6 +21,8 @@ import jaxsvm
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import Program
 
+counted = pytest.mark.skipif(sys.version_info < (3, 12), reason="cannot count what comes down")
+
 
 @dataclass
 class Counts:

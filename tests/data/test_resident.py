@@ -1,12 +1,10 @@
 """Under a GPU's plan, rows go up once and never come down. NumPy on the host is the oracle."""
 
-import sys
-
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from counts import as_on_a_gpu, table
+from counts import as_on_a_gpu, counted, table
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -18,7 +16,6 @@ from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import check_data
 from jaxsvm._runtime.devices import Placement
 
-counted = pytest.mark.skipif(sys.version_info < (3, 12), reason="cannot count what comes down")
 X, Y = table(64, 2500)
 
 

@@ -148,7 +148,9 @@ def test_every_solver_lowers_for_accelerators_and_only_directions_use_fast_produ
         assert products
         assert "callback" not in text
         fast = [line for line in products if "HIGHEST" not in line]
-        if name != "descent":  # a direction's scores, and the change of gradient along it
+        if name == "descent":
+            assert fast
+        else:  # a direction's scores, and the change of gradient along it
             assert ["HIGH" in line for line in fast] == [True, True] * (name == "kernel")
 
 

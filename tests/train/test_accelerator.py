@@ -1,13 +1,12 @@
 """What a GPU's plan spends, as counts on whatever device there is."""
 
-import sys
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from counts import as_on_a_gpu, documents, table
+from counts import as_on_a_gpu, counted, documents, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GridSearchCV, KFold
@@ -39,7 +38,7 @@ def test_a_grid_takes_few_steps_for_finished_cells():
     assert_allclose(search.results["score"], expected, rtol=0.02)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="cannot count what comes down")
+@counted
 @pytest.mark.parametrize("room", [True, False])
 def test_a_search_brings_down_figures_or_without_room_each_solution(monkeypatch, room):
     if not room:
@@ -90,8 +89,9 @@ def test_errors_on_the_device_are_those_of_scikit_learn():
         keywords = {"loss": "epsilon_insensitive", "kernel": "rbf", "tol": 1e-7, **kernel}
         search = jaxsvm.grid_search(X, y, grid, cv=KFold(2), scoring=scoring, **keywords)
     peer = GridSearchCV(SVR(tol=1e-7, **kernel), grid, cv=KFold(2), scoring=scoring, refit=False)
+    expected = peer.fit(X, y).cv_results_
     for name in scoring:
-        assert_allclose(search.results[name], peer.fit(X, y).cv_results_[f"mean_test_{name}"], 1e-3)
+        assert_allclose(search.results[name], expected[f"mean_test_{name}"], 1e-3)
 
 
 @pytest.mark.parametrize("used", [0, 1, 7, 8, 100])

@@ -18,7 +18,6 @@ from jaxsvm._core.projections import project_box
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._solvers.lagrangian.lbfgs import Memory
 from jaxsvm._solvers.lagrangian.preconditioners import Preconditioner
-from jaxsvm.losses import l2_penalty
 
 FARTHEST = 100
 """The line search trusts no leap beyond this factor: on a flat stretch, curvature is rounding."""
@@ -71,25 +70,19 @@ class Smoothed:
         gradient then needs no scores, and costs one product with X.
         """
         multipliers = self.problem.change(self.problem.loss.project(z))
-        return jax.grad(self._own_terms)(params) + self._pull(multipliers)
+        slopes = self.penalty_gradient(unpack(self.problem, params)[1])
+        return self._gradient_of(multipliers, slopes) + jax.grad(self._unpenalised)(params)
 
-    def _own_terms(self, params: Array) -> Array:
-        problem, weights, bias = unpack(self.problem, params)
-        return self.penalty(weights) + problem.intercept * problem.unpenalised(bias)
+    def _unpenalised(self, params: Array) -> Array:
+        problem, _, bias = unpack(self.problem, params)
+        return problem.intercept * problem.unpenalised(bias)
 
-    def _pull(self, multipliers: Array) -> Array:
-        """Return the gradient of Σ α·r in the parameters."""
+    def _gradient_of(self, multipliers: Array, slopes: Array) -> Array:
+        """Return the gradient of Σ α·r + slopes·w in the parameters."""
         problem, coefficients = self.problem, self.problem.coefficients(multipliers)
         rho = [problem.total(multipliers)[None]] if problem.loss.has_rho else []
         intercepts = -problem.intercept * coefficients.sum(axis=1)
-        return jnp.column_stack([-problem.operator.adjoint(coefficients), intercepts, *rho])
-
-    def penalty(self, weights: Array) -> Array:
-        ridge = self.problem.penalty.ridge * l2_penalty(weights)
-        if self.lasso_anchor is None:
-            return ridge
-        mu = self.lasso_multipliers(lax.stop_gradient(weights))
-        return ridge + jnp.sum(mu * weights) - jnp.nansum(self.lasso_moves(mu))
+        return jnp.column_stack([slopes - problem.operator.adjoint(coefficients), intercepts, *rho])
 
     def lasso_multipliers(self, weights: Array) -> Array:
         lasso: Any = self.problem.penalty.lasso
@@ -102,7 +95,7 @@ class Smoothed:
         return (mu - self.lasso_anchor) ** 2 / (2 * self.lasso_gain)
 
     def penalty_gradient(self, weights: Array) -> Array:
-        """Return the gradient of `penalty`, in a form that can be differentiated again."""
+        """Return the gradient of the smoothed penalty."""
         ridge = self.problem.penalty.ridge * weights
         return ridge if self.lasso_anchor is None else ridge + self.lasso_multipliers(weights)
 
@@ -134,7 +127,7 @@ class Smoothed:
 
         Only changes pass through X, so the error of a fast product shrinks with the step.
         """
-        project, own_gradient = self.problem.loss.project, jax.grad(self._own_terms)
+        project = self.problem.loss.project
 
         def step(_: Array, carry: tuple[Array, Array, Memory, Array]) -> Any:
             params, z, memory, gradient = carry
@@ -143,9 +136,10 @@ class Smoothed:
             if len(direction) > 1:  # or rounding would drive all intercepts up together
                 direction = direction.at[:, -1].subtract(direction[:, -1].mean())
             following, new_z = self.move(params, z, direction, jnp.sum(direction * gradient))
+            old, new = (unpack(self.problem, one)[1] for one in (params, following))
+            bent = self.penalty_gradient(new) - self.penalty_gradient(old)
             with jax.default_matmul_precision(self.precision):
-                change = self._pull(project(new_z) - project(z))
-            change += own_gradient(following) - own_gradient(params)
+                change = self._gradient_of(project(new_z) - project(z), bent)
             return following, new_z, memory.add(following - params, change), gradient + change
 
         return lax.fori_loop(0, steps, step, (params, z, memory, self.gradient(params, z)))

@@ -29,7 +29,8 @@ from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import PLATFORM_OPTIONS
 from jaxsvm._solvers.cells import Cell, Shared
 from jaxsvm._train import pool
-from jaxsvm._train.plan import Job, make_plan
+from jaxsvm._train.job import Job
+from jaxsvm._train.plan import make_plan
 
 H100 = """
 platform_name: "CUDA"
@@ -97,9 +98,11 @@ def compile_round(job: Job, folds: int, paths: int) -> tuple[str, str, float]:
     (device,) = topologies.get_topology_desc(
         "", "cuda", target_config=H100, topology="1x1x1"
     ).devices
-    plan = make_plan(job, Placement((device,), 7e10, "gpu", fast_float64=True))
+    plan = make_plan(
+        replace(job, paths=paths), Placement((device,), 7e10, "gpu", fast_float64=True)
+    )
     stage, (rows, columns) = plan.stages[0], (plan.shape.rows, plan.shape.width)
-    width = plan.width(stage, job.cells, paths).cells
+    width = plan.width(stage, job.cells).cells
 
     def arguments() -> Any:
         zeros = partial(jax.numpy.zeros, dtype=stage.dtype)

@@ -57,7 +57,7 @@ def test_a_few_long_rows_leave_a_polynomial_on_its_kernel():
 def test_short_sparse_rows_need_no_gram_matrix(on_cpu):
     trained = verdicts.train(drawn("sparse, wide, few rows", 228))
     assert verdicts.verdict(trained) == "proven"
-    assert verdicts.paths(trained) == ["sparse rows: coordinate in float32"]
+    assert verdicts.paths(trained) == ["sparse rows: coordinate in float64"]
 
 
 def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):

@@ -1,6 +1,7 @@
 """Score models whose raw scores lie on an accelerator, so that only the figures come down."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,9 +11,13 @@ from jax import Array
 
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._core.multiclass import choose, decide
+from jaxsvm._data.padding import padded, with_zeros
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._train.held import Held, in_order, put_beside, values_of
 from jaxsvm._train.trained import Trained
+
+ROW_SECONDS = 1e-8
+"""What a row adds to the time that scoring a batch takes."""
 
 
 def measure(
@@ -33,9 +38,11 @@ def measure(
     """
     held, one_class = trained.scores, trained.settings[0].task == "one_class"
     assert isinstance(held, Held)
-    form = trained.multiclass, trained.classes, one_class
+    form, size = (trained.multiclass, trained.classes, one_class), padded(len(y), ROW_SECONDS)
     with jax.enable_x64(True):
-        columns, truth, sides = put_beside(held.blocks, (held.columns, y, weights))
+        # Rows without weight pad the tables.
+        tables = jax.tree.map(partial(with_zeros, size=size), (held.columns, y, weights))
+        columns, truth, sides = put_beside(held.blocks, tables)
         figures = [
             _measure([*blocks], columns, level, truth, sides[fold], formulas=formulas, form=form)
             for blocks, level, fold in zip(held.blocks, held.levels, folds, strict=True)

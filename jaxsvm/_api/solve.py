@@ -22,6 +22,7 @@ from jaxsvm._runtime.isolation import tracing
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._solvers.cells import Cell
 from jaxsvm._train import plan
+from jaxsvm._train.job import Job
 from jaxsvm._train.pure import Inputs, Setup, solve_purely
 from jaxsvm._train.settings import Settings, check_effective
 
@@ -218,7 +219,7 @@ def _setup(settings: Settings, classes: int, rows: Rows, cell: Cell) -> Setup:
     known = not isinstance(settings.coef0, jax.core.Tracer)
     kernel = Kernel(settings.kernel, coef0=settings.coef0 if known else 0, degree=settings.degree)
     by_smo = kernel.indefinite and settings.allows_smo(classes)
-    job = plan.Job(
+    job = Job(
         loss=cell.loss,
         lasso=settings.penalty != "l2",
         intercept=settings.fit_intercept,

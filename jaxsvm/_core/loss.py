@@ -159,10 +159,14 @@ class OneClass(Loss):
 
 @pytree
 class WestonWatkins(Loss):
-    """A hinge on every wrong class k: r = sₖ − s_y + delta."""
+    """A hinge on every wrong class k: r = sₖ − s_y + delta.
+
+    Of the `classes`, those from `real_classes` on only pad, and have no violations.
+    """
 
     delta: Scalar
     classes: int = static()
+    real_classes: Scalar | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -173,7 +177,11 @@ class WestonWatkins(Loss):
         return self.delta
 
     def violations(self, scores: Array, y: Array) -> Array:
-        return multiclass_violations(scores, y.astype(jnp.int32), self.delta)
+        violations = multiclass_violations(scores, y.astype(jnp.int32), self.delta)
+        if self.real_classes is None:
+            return violations
+        real = jnp.arange(self.classes, dtype=y.dtype) < self.real_classes
+        return jnp.where(real[:, None], violations, 0)
 
     def balance(self, multipliers: Array, y: Array, weight: Array) -> Array:
         # Multipliers flow from a row's own class to its rivals. Scaling each class by the

@@ -128,7 +128,8 @@ class Problem:
         max_iter: The most steps to take.
         unit: The objective in the form that the user named, over this one.
         frozen: Where the rows are a working set, the state of the whole problem.
-        population: Where some rows only pad, the numbers of the others.
+        population: Where some rows only pad, the numbers of all with those last, and the count of
+            the others.
         rho: For a ν loss, the ρ at which violations are taken. None counts as 0.
     """
 
@@ -143,7 +144,7 @@ class Problem:
     max_iter: Scalar
     unit: Scalar
     frozen: Frozen | None
-    population: Array | None
+    population: tuple[Array, Array] | None
     rho: Array | None = None
 
     def take(self, rows: Array) -> Self:

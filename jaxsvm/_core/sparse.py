@@ -26,8 +26,11 @@ class Sparse(Operator):
     def dense(self) -> Array:
         return self.matrix.todense()
 
+    def with_squared_entries(self) -> Operator:
+        return jax.tree.map(lambda leaf: leaf**2 if leaf.dtype.kind == "f" else leaf, self)
+
     def squares(self, axis: int, factors: Array | None = None) -> Array:
-        squared = jax.tree.map(lambda leaf: leaf**2 if leaf.dtype.kind == "f" else leaf, self)
+        squared = self.with_squared_entries()
         if factors is None:
             factors = jnp.ones(self.matrix.shape[axis], self.matrix.dtype)
         return (squared.scores if axis else squared.adjoint)(factors[None])[0]

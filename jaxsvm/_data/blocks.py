@@ -1,5 +1,6 @@
 """Passes over a large matrix where it lies, a block of rows at a time, so that none copies it."""
 
+import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -78,12 +79,12 @@ def times(X: Matrix, weights: np.ndarray) -> np.ndarray:
     return result
 
 
-def aligned_zeros(rows: int, width: int, dtype: np.dtype) -> np.ndarray:
-    """Return a matrix of zeros in memory that JAX can adopt as it is."""
-    size = rows * width * dtype.itemsize
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
+def aligned(make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Return `np.zeros` or `np.empty` in memory that JAX can adopt as it is."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = make(size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(rows, width)
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: np.dtype) -> Any:
@@ -93,13 +94,12 @@ def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: n
     """
     if isinstance(X, Resident):
         return X[rows].gather(offset, width, dtype)
-    result = aligned_zeros(len(rows), width, dtype)
-    whole = len(rows) == X.shape[0] and bool((rows == np.arange(len(rows))).all())
+    result = aligned(np.zeros, (len(rows), width), dtype)
     exact = X.dtype == dtype or X.dtype.itemsize < dtype.itemsize
     shift = offset.astype(dtype) if exact and (offset.astype(dtype) == offset).all() else offset
 
     def fill(block: slice) -> None:
-        part = X[block if whole else rows[block]]
+        part = take_rows(X, rows[block])
         with np.errstate(over="ignore"):  # what overflows float32 is solved again in float64
             np.subtract(
                 part.toarray() if scipy.sparse.issparse(part) else part,
@@ -111,6 +111,14 @@ def gather(X: Matrix, rows: np.ndarray, offset: np.ndarray, width: int, dtype: n
     return result
 
 
+def take_rows(X: Matrix, rows: np.ndarray) -> Matrix:
+    """Return X[rows], without a copy of dense rows that follow one another."""
+    consecutive = len(rows) and rows[0] >= 0 and (np.diff(rows) == 1).all()
+    if not consecutive:
+        return X[rows]
+    return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
+
+
 def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Return the squared length of each of some rows. Dense ones are measured from an offset."""
     if scipy.sparse.issparse(X):
@@ -119,7 +127,7 @@ def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
         return map_rows(squared_distances, X, rows, offset)
 
     def measure(block: slice) -> np.ndarray:
-        part = np.subtract(X[rows[block]], offset, dtype=np.float64)
+        part = np.subtract(take_rows(X, rows[block]), offset, dtype=np.float64)
         return np.einsum("nd,nd->n", part, part)
 
     return np.concatenate([np.zeros(0), *in_parallel(measure, row_blocks(X, len(rows)))])
@@ -151,16 +159,6 @@ def _mean(block: Any) -> Any:
 def _weighted(block: Any, weights: Any, arguments: Any, formula: Formula) -> Any:
     values = formula(block.astype(np.float64, copy=False), *arguments)
     return values if weights is None else weights @ values
-
-
-def centre_full_columns(X: Matrix) -> tuple[Matrix, np.ndarray]:
-    """Centre the columns of a CSR matrix that every row stores. Return it, and their means."""
-    full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
-    if not full.any():
-        return X, np.zeros(X.shape[1])
-    offset = full * np.bincount(X.indices, X.data, X.shape[1]) / X.shape[0]
-    parts = X.data - offset[X.indices], X.indices, X.indptr
-    return scipy.sparse.csr_array(parts, shape=X.shape), offset
 
 
 def interleaved(rows: np.ndarray) -> np.ndarray:

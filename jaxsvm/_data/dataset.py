@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax.experimental.sparse import BCSR
 
 from jaxsvm._core.kernels import FORMULAS, Kernel
 from jaxsvm._core.operators import Dense
@@ -19,7 +18,6 @@ from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._data.blocks import (
     Matrix,
     as_floats,
-    centre_full_columns,
     evaluate,
     gather,
     in_parallel,
@@ -29,11 +27,13 @@ from jaxsvm._data.blocks import (
     sample_mean,
     shifted,
     shifted_times,
+    take_rows,
     times,
 )
 from jaxsvm._data.kernel_checks import Findings
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.padding import with_zeros
 from jaxsvm._data.resident import Resident
+from jaxsvm._data.sparse_rows import prepared
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
@@ -56,17 +56,22 @@ class Dataset:
         rows: The rows that will be trained on.
         kernel: The kernel. Its numbers may be replaced later.
         centred: Whether the model allows the rows to be shifted.
+        pruned: Whether it allows the empty columns of sparse rows to be left out.
 
     Attributes:
         X: The matrix. If it is sparse, the offset is already subtracted.
+        columns: The numbers of its columns among the user's, or None if it has them all.
         offset: What is subtracted from each row.
         findings: What a sample says of the kernel.
     """
 
-    def __init__(self, X: Matrix, rows: np.ndarray, kernel: Kernel, centred: bool) -> None:
+    def __init__(
+        self, X: Matrix, rows: np.ndarray, kernel: Kernel, centred: bool, pruned: bool = False
+    ) -> None:
         self.X, self.rows, self.kernel, self.offset = X, rows, kernel, np.zeros(X.shape[1])
-        if centred and self.sparse:
-            self.X, self.offset = centre_full_columns(X)
+        self.columns = None
+        if self.sparse and (pruned or centred):
+            self.X, self.columns, self.offset = prepared(X, pruned, centred)
         elif centred:
             self.offset = sample_mean(X, rows)
         self.findings = Findings()
@@ -85,16 +90,18 @@ class Dataset:
     @cached_property
     def mean_square(self) -> float:
         """An estimate of the rows' mean squared length."""
-        count = SAMPLE if self.sparse else max(SAMPLE, DENSE_SAMPLE_ENTRIES // self.X.shape[1])
+        if self.sparse:
+            values = take_rows(self.X, self.rows).data
+            return np.einsum("e,e->", values, values, dtype=np.float64) / len(self.rows)
+        count = max(SAMPLE, DENSE_SAMPLE_ENTRIES // self.X.shape[1])
         sample = self.X[self.rows[:: max(1, len(self.rows) // count)]]
         return row_squares(sample, np.arange(sample.shape[0]), self.offset).mean()
 
     @cached_property
     def long_share(self) -> float:
-        """An estimate of the share of sparse rows' squared length in their few longest columns."""
-        sample = self.X[self.rows[:: max(1, len(self.rows) // SAMPLE)]]
-        columns = np.unique(sample.indices, return_inverse=True)[1]
-        squares = np.sort(np.bincount(columns, sample.data.astype(np.float64) ** 2))
+        """The share of sparse rows' squared length that lies in their few longest columns."""
+        X = take_rows(self.X, self.rows)
+        squares = np.sort(np.bincount(X.indices, X.data.astype(np.float64) ** 2))
         return squares[-LONG_COLUMNS:].sum() / (squares.sum() or 1)
 
     def subset(self, rows: np.ndarray, number: int) -> "Dataset":
@@ -143,21 +150,26 @@ class Dataset:
         block = gather(X, rows.ravel(), self.offset, width, dtype)
         return Dense(placement.put(block.reshape(*rows.shape, width), row_axis=0))
 
-    def compressed(self, rows: np.ndarray) -> Matrix:
-        """Return sparse rows on the host."""
-        whole = np.array_equal(rows, np.arange(self.X.shape[0]))
-        return self.X if whole else self.X[rows]
-
     def offset_errors(self, width: int) -> np.ndarray:
-        """Return `Magnitudes.offset` for explicit rows, as `intercepts` undoes the centring."""
+        """Return `Magnitudes.offset` for explicit rows, as `linear_model` undoes the centring."""
         error = 2 * UNIT + len(self.offset) * float(np.finfo(np.longdouble).eps)
-        return error * np.abs(np.pad(self.offset, (0, width - len(self.offset))))
+        return error * np.abs(with_zeros(self.offset, width))
 
-    def intercepts(self, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        """Return intercepts in the user's coordinates. The features are the weights' last axis."""
-        moved = np.flatnonzero(self.offset)
+    def linear_model(
+        self, weights: np.ndarray, bias: np.ndarray, width: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return weights and intercepts for the user's rows of a width, without any padding.
+
+        The features are the weights' last axis.
+        """
+        moved = np.flatnonzero(self.offset != 0)
         shift = weights[..., moved].astype(np.longdouble) @ self.offset[moved]
-        return (bias - shift).astype(np.float64)
+        bias = (bias - shift).astype(np.float64)
+        if self.columns is None:
+            return weights[..., :width], bias
+        whole = np.zeros((*weights.shape[:-1], width))
+        whole[..., self.columns] = weights[..., : len(self.columns)]
+        return whole, bias
 
     def kernel_magnitudes(self, rows: np.ndarray) -> Magnitudes:
         """Return the magnitudes of the kernel matrix of some rows, or of several sets of them."""
@@ -184,7 +196,7 @@ class Dataset:
     def scores(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return W Xᵀ for some rows, in float64."""
         if self.sparse:
-            return times(self.compressed(rows), weights.T).T
+            return times(take_rows(self.X, rows), weights.T).T
         return map_rows(shifted_times, self.X, rows, self.offset, weights.T).T
 
     def adjoint(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -199,7 +211,7 @@ class Dataset:
                 block = as_floats(block) if coefficients.dtype == np.longdouble else block
                 total = total + evaluate(shifted, block, self.offset, weights=coefficients[:, own])
             return total
-        X = self.compressed(rows)
+        X = take_rows(self.X, rows)
         groups = [slice(start, start + 16) for start in range(0, len(coefficients), 16)]
         return np.concatenate([*in_parallel(lambda group: coefficients[group] @ X, groups)])
 
@@ -218,22 +230,3 @@ class Dataset:
         with jax.enable_x64(True):
             diagonal = self.tiles(FLOAT64).diagonal(self.X, np.arange(self.X.shape[0]))
         return kernel.magnitudes(abs(diagonal) + self.findings.excess, terms)
-
-
-def to_bcsr(X: Matrix, dtype: np.dtype, run: int = 1) -> BCSR:
-    """Convert a CSR matrix, and pad each row with zeros to a multiple of `run` entries.
-
-    More zeros follow the last row, so that like numbers of entries share a program.
-    """
-    lengths = np.diff(X.indptr)
-    starts = np.r_[0, np.cumsum(lengths + -lengths % run)].astype(np.int32)
-    size = rounded_up(max(starts[-1], 32))
-    data, columns, stored = np.zeros(size, dtype), np.zeros(size, np.int32), np.zeros(size, bool)
-    counts = np.stack([lengths, -lengths % run], axis=1).ravel()
-    stored[: starts[-1]] = np.tile([True, False], len(lengths)).repeat(counts)
-    with np.errstate(over="ignore"):  # what overflows float32 is solved again in float64
-        data[stored], columns[stored] = X.data, X.indices
-    parts: Any = data, columns, starts
-    return BCSR.tree_unflatten(
-        {"shape": X.shape, "indices_sorted": False, "unique_indices": False}, parts
-    )

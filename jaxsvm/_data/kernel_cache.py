@@ -1,7 +1,6 @@
 """Products with a kernel matrix too large to hold, kept up to date as coefficients change."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -15,10 +14,16 @@ SLAB = 256
 
 
 class KernelCache:
-    """The kernel matrix of some rows, of whose columns it keeps up to `memory` bytes."""
+    """The kernel matrix of some rows, of whose columns it keeps up to `memory` bytes.
+
+    Attributes:
+        count: The number of rows.
+        room: How many slabs of columns it can keep.
+    """
 
     def __init__(self, dataset: Dataset, rows: np.ndarray, dtype: np.dtype, memory: float) -> None:
         self._X, self._rows, self._tiles = dataset.X, rows, dataset.tiles(dtype)
+        self.count = len(rows)
         self.room = int(memory / (SLAB * len(rows) * dtype.itemsize))
         self._slabs: list[list[Array]] = []
         self._place = np.full(len(rows), -1)
@@ -45,7 +50,9 @@ class KernelCache:
         spread[:, self._place[kept]] = coefficients[:, kept]
         for number, slab in enumerate(self._slabs):
             if (own := spread[:, number * SLAB : (number + 1) * SLAB]).any():
-                result += np.asarray(_multiply(own, slab))[:, : len(self._rows)]
+                own = jax.device_put(own)
+                parts = jax.device_get([_multiply(own, part) for part in slab])
+                result += np.hstack(parts)[:, : self.count]
         return result
 
     def _keep(self, new: np.ndarray) -> None:
@@ -62,7 +69,8 @@ class Scores:
         active: The numbers of the rows that follow, or None for all.
     """
 
-    def __init__(self, cache: KernelCache, shape: tuple[int, ...]) -> None:
+    def __init__(self, cache: KernelCache, outputs: int) -> None:
+        shape = outputs, cache.count
         self._cache, self.values = cache, np.zeros(shape)
         self._model = self._left = np.zeros(shape), np.zeros(shape[0])
         self.active: np.ndarray | None = None
@@ -96,5 +104,5 @@ class Scores:
 
 @compiled
 @jax.default_matmul_precision("highest")
-def _multiply(coefficients: Array, slab: list[Array]) -> Array:
-    return jnp.hstack([product("ka,ab->kb", coefficients, part) for part in slab])
+def _multiply(coefficients: Array, columns: Array) -> Array:
+    return product("ka,ab->kb", coefficients, columns)

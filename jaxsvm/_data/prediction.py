@@ -11,7 +11,7 @@ from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import decide, pairs_by_class
 from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, interleaved, times
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.padding import OCTAVES
 from jaxsvm._data.tiles import STRIP, Basis, Block, Tiles
 from jaxsvm._runtime.forks import check_not_forked
 
@@ -91,10 +91,11 @@ class Expansion:
         """Blocks of the vectors in the order of their classes, with each class's span in them."""
         assert self.classes is not None
         order, parts = np.argsort(self.classes, kind="stable"), []
-        for block, coefficients in self._basis(order):
+        basis = self._basis(order)
+        for block, coefficients in basis.blocks:
             own, order = self.classes[order[: block.count]], order[block.count :]
             spans = [(k, slice(*own.searchsorted([k, k + 1]))) for k in np.unique(own)]
-            parts.append((block, np.asarray(coefficients), spans))
+            parts.append((block, np.asarray(coefficients)[:, : basis.outputs], spans))
         return parts
 
     @property
@@ -167,4 +168,4 @@ class Predictor:
 
 def score_blocks(rows: int, outputs: int) -> list[slice]:
     """Cut rows into blocks whose raw scores can be held at once."""
-    return blocks_of(rows, rounded_up(outputs, 1), BLOCK_SCORES)  # whole tiles
+    return blocks_of(rows, OCTAVES.above(outputs), BLOCK_SCORES)  # whole tiles

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.padding import HALF_OCTAVES, LEAST_ROWS, with_zeros
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.forks import started
 from jaxsvm._runtime.hosts import default_devices
@@ -30,8 +30,8 @@ class Resident:
     """Some rows of an array on a device. Indexing picks rows, and moves none until `np.asarray`.
 
     Attributes:
-        array: The rows as the user gave them. It may be float64, which JAX would round outside
-            `jax.enable_x64`: only `compute` reads it.
+        array: The rows as the user gave them, and any padding if they came from the host. It may be
+            float64, which JAX would round outside `jax.enable_x64`: only `compute` reads it.
         placement: Its device is the `local_device` of this.
         host: The NumPy array that it is a copy of, if any.
         rows: The numbers of the rows that are picked.
@@ -71,8 +71,7 @@ class Resident:
 
     def padded(self) -> "Resident":
         """Repeat the rows up to one of a few numbers, so that like numbers share a program."""
-        size = rounded_up(len(self.rows), least_unit=64)
-        return replace(self, rows=np.resize(self.rows, size))
+        return replace(self, rows=np.resize(self.rows, _padded_rows(len(self.rows))))
 
     def compute(self, function: Callable[..., Any] | None, *arguments: Any, **static: Any) -> Any:
         """Return function(rows, *arguments, **static) on the device, with float64 at hand."""
@@ -92,13 +91,15 @@ def hold(X: Any, placement: Placement) -> Any:
         return X
     if placement.platform != "gpu":  # a CPU shares the host's memory, and a TPU has no float64
         return np.asarray(X) if placement.on_cpu else X
-    device = placement.local_device
+    device, whole = placement.local_device, X
     if not (given and X.devices() == {device}):
-        fits = 8 * X.size <= MEMORY_SHARE * placement.memory
+        rows = len(X) if given else _padded_rows(len(X))
+        fits = 8 * rows * X.shape[1] <= MEMORY_SHARE * placement.memory
         if not (fits and X.size > SLIGHT_ENTRIES and X.dtype.isnative and X.dtype.itemsize <= 8):
             return np.asarray(X)
+        whole = with_zeros(X, rows, axis=0)
     with jax.enable_x64(True):
-        array = jax.device_put(X, device)
+        array = jax.device_put(whole, device)
     return Resident(array, placement, None if given else X, np.arange(len(X), dtype=np.int32))
 
 
@@ -112,9 +113,10 @@ def as_array(X: Any) -> Any:
     """Return rows for code outside the package: `Resident` ones as the array that the user gave."""
     if not isinstance(X, Resident):
         return X
-    if X.scaling or not np.array_equal(X.rows, np.arange(len(X.array))):
+    given = X.array if X.host is None else X.host
+    if X.scaling or not np.array_equal(X.rows, np.arange(len(given))):
         return X.compute(None) if X.host is None else np.asarray(X)
-    return X.array if X.host is None else X.host
+    return given
 
 
 def predicting_placement(X: Any) -> Placement | None:
@@ -127,6 +129,10 @@ def predicting_placement(X: Any) -> Placement | None:
     if isinstance(X, np.ndarray) and X.size > SLIGHT_ENTRIES and started():
         return Placement.choose(default_devices(), None, None)
     return None
+
+
+def _padded_rows(count: int) -> int:
+    return HALF_OCTAVES.above(max(count, LEAST_ROWS))
 
 
 def _read(array: Any, rows: Any, scaling: Scaling) -> Any:

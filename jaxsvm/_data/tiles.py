@@ -3,6 +3,7 @@
 Every tile has one of very few shapes, so any number of rows compiles almost nothing.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -18,14 +19,14 @@ from jaxsvm._core.operators import Gram, Operator, product
 from jaxsvm._core.pytrees import index, over_first_axis
 from jaxsvm._data.blocks import (
     Matrix,
-    aligned_zeros,
+    aligned,
     as_floats,
     gather,
     in_parallel,
     row_squares,
     sample_mean,
 )
-from jaxsvm._data.padding import padded_width
+from jaxsvm._data.padding import OCTAVES, STEADY, padded
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import compiled
 
@@ -34,8 +35,10 @@ SHORT_BLOCK, CPU_BLOCK, ACCELERATOR_BLOCK = 64, 2048, 8192
 """The rows in a block."""
 REUSED_BYTES, STRIP = 2**24, 256
 """A larger array gets fresh memory from the system. It is filled by strips of so many rows."""
-GRAM_WIDTHS = 8, 16, 32, 64, 128
-"""Narrow rows are padded to one of these widths, so that they share a program."""
+FEATURE_SECONDS = 2.5e-11
+"""What a feature adds to the time of one value of a kernel."""
+OUTPUT_SECONDS = 1e-3
+"""What an output adds to the time of a typical product with a kernel matrix."""
 TILES_IN_A_BLOCK = 8
 """A block of support vectors is read in so many tiles, so that little of it is padding."""
 
@@ -59,8 +62,11 @@ class _Picked(NamedTuple):
         return len(self.rows), self.X.shape[1]
 
 
-Basis = list[tuple[Block, Array]]
-"""Support vectors, each block with coefficients of shape (rows, outputs)."""
+class Basis(NamedTuple):
+    """Blocks of support vectors, each with coefficients of shape (rows, padded outputs)."""
+
+    blocks: list[tuple[Block, Array]]
+    outputs: int
 
 
 @dataclass(frozen=True)
@@ -105,13 +111,14 @@ class Tiles:
             given = given.toarray() if scipy.sparse.issparse(given) else given
             return placement.put(given.astype(self.dtype, copy=False), row_axis=0)
         if self.offset is not None and not callable(self.kernel.kind):
-            block = gather(X, rows, self.offset, self._width(X), self.dtype)
+            block = gather(X, rows, self.offset, self._width(X, len(rows) ** 2), self.dtype)
             alone = placement.on_cpu and len(placement.devices) == 1
             if alone and len(rows) ** 2 * self.dtype.itemsize > REUSED_BYTES:
                 return placement.put(self._in_strips(placement.put(block)))
             sides = placement.put(block, row_axis=0), placement.put(block)
             return _matrix(self._numbers, *sides, near=self.near)
-        matrix, blocks = aligned_zeros(len(rows), len(rows), self.dtype), list(self.blocks(X, rows))
+        matrix = aligned(np.zeros, (len(rows), len(rows)), self.dtype)
+        blocks = list(self.blocks(X, rows, min(len(rows), self._longest(X))))
         starts = np.cumsum([0, *(block.count for block in blocks)])
         for i, a in enumerate(blocks):
             for j, b in list(enumerate(blocks))[0 if callable(self.kernel.kind) else i :]:
@@ -131,7 +138,7 @@ class Tiles:
             each = (replace(self, kernel=index(numbers, i)) for i in range(len(rows)))
             matrices = [one.gram(X, own, placement) for one, own in zip(each, rows, strict=True)]
             return Gram(placement.put(np.stack(matrices)))
-        width = padded_width(self._width(X), GRAM_WIDTHS)
+        width = self._width(X, rows.size * rows.shape[1])
         block = gather(X, rows.ravel(), self.offset, width, self.dtype).reshape(*rows.shape, width)
         sets = KernelRows(numbers, placement.put(block), self.near)
         return sets if len(rows) > 1 else _stored(sets)
@@ -152,7 +159,8 @@ class Tiles:
             if self.kernel.kind == "precomputed":
                 block = _Picked(X, chosen)
             elif self.offset is None:
-                block = scipy.sparse.csr_array(X[chosen], dtype=np.float64)
+                block = scipy.sparse.csr_array(X[rows[start : start + size]], dtype=np.float64)
+                block.resize(size, X.shape[1])
             else:
                 block = gather(X, chosen, self.offset, self._width(X), self.dtype)
                 block = jax.device_put(block, may_alias=True)
@@ -160,23 +168,23 @@ class Tiles:
 
     def basis(self, Z: Matrix, rows: np.ndarray, coefficients: np.ndarray) -> Basis:
         """Prepare some rows of Z, with coefficients of shape (outputs, rows), for `product`."""
-        size = self._size(Z, len(rows))
-        if self.offset is None:  # there is no loop on the device to skip the padding
-            size = min(size, CPU_BLOCK // TILES_IN_A_BLOCK)
-        padded = np.zeros((-(-len(rows) // size), size, len(coefficients)), self.dtype)
-        padded.reshape(-1, len(coefficients))[: len(rows)] = coefficients.T
+        size, outputs = self._longest(Z), len(coefficients)
+        if not self._on_device:  # where no loop skips the padding
+            size = min(self._size(Z, len(rows)), CPU_BLOCK // TILES_IN_A_BLOCK)
+        table = np.zeros((-(-len(rows) // size), size, padded(outputs, OUTPUT_SECONDS)), self.dtype)
+        table.reshape(-1, table.shape[2])[: len(rows), :outputs] = coefficients.T
         blocks: Iterable[Block] = self.blocks(Z, rows, size)
         if self.kernel.kind == "precomputed":
-            blocks = [Block(part, size) for part in np.resize(rows, padded.shape[:2])]
-        return [(block, jax.device_put(part)) for block, part in zip(blocks, padded, strict=True)]
+            blocks = [Block(part, size) for part in np.resize(rows, table.shape[:2])]
+        return Basis([*zip(blocks, map(jax.device_put, table), strict=True)], outputs)
 
     def product(self, basis: Basis, blocks: Iterable[Block]) -> np.ndarray:
         """Return Σⱼ cⱼ k(zⱼ, x) in float64 for the rows x of blocks, shape (outputs, rows)."""
         totals: list[tuple[Array | np.ndarray, int]] = []
         kernel, on_device = jax.device_put(self._numbers), self._on_device
         for block in blocks:
-            total = np.zeros((block.rows.shape[0], basis[0][1].shape[1]), self.dtype)
-            for other, coefficients in basis:
+            total = np.zeros((block.rows.shape[0], basis.blocks[0][1].shape[1]), self.dtype)
+            for other, coefficients in basis.blocks:
                 if on_device:
                     sides = block.rows, other.rows, coefficients, np.int32(other.count)
                     total = _add_tiles(total, kernel, *sides, near=self.near)
@@ -185,7 +193,8 @@ class Tiles:
             if len(totals) > 1:
                 jax.block_until_ready(totals[-2][0])  # so that few blocks are alive at once
             totals.append((total, block.count))
-        return np.concatenate([np.asarray(t)[:count].T for t, count in totals], 1, dtype=np.float64)
+        parts = [np.asarray(total)[:count, : basis.outputs].T for total, count in totals]
+        return np.concatenate(parts, axis=1, dtype=np.float64)
 
     def values(self, a: Block, b: Block) -> Any:
         """Return the kernel between two blocks. SciPy multiplies sparse rows."""
@@ -207,7 +216,7 @@ class Tiles:
 
     def _in_strips(self, rows: Array) -> np.ndarray:
         """Return the kernel matrix of rows in NumPy's memory, whose huge pages cost a fifth."""
-        matrix, host = aligned_zeros(len(rows), len(rows), self.dtype), np.asarray(rows)
+        matrix, host = aligned(np.zeros, (len(rows), len(rows)), self.dtype), np.asarray(rows)
 
         def fill(strip: slice) -> None:
             with jax.enable_x64(self.dtype.itemsize > 4):
@@ -225,19 +234,26 @@ class Tiles:
     def _numbers(self) -> Kernel:
         return jax.tree.map(self.dtype.type, self.kernel)
 
-    def _width(self, X: Matrix) -> int:
-        """Return the width of dense blocks. Zeros change only a kernel function's values."""
-        return X.shape[1] if callable(self.kernel.kind) else -(-X.shape[1] // 8) * 8
+    def _width(self, X: Matrix, values: float = math.inf) -> int:
+        """Return the width of dense blocks, for computing so many of the kernel's values."""
+        if callable(self.kernel.kind):  # zeros would change its values
+            return X.shape[1]
+        return -(-padded(X.shape[1], values * FEATURE_SECONDS, STEADY) // 8) * 8
 
     def _size(self, X: Matrix, count: int) -> int:
         """Return the rows in a block, for so many rows of X."""
-        longest = CPU_BLOCK
-        if self.offset is not None or self.kernel.kind == "precomputed":
-            longest = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
-            if callable(self.kernel.kind):  # a function may hold a whole row for each pair
-                longest = min(longest, int((4 * TILE_BYTES / (8 * X.shape[1])) ** 0.5))
-            longest = 2 ** int(np.log2(np.clip(TILE_BYTES // (8 * X.shape[1]), 1, max(longest, 1))))
+        longest = self._longest(X)
         return min(longest, SHORT_BLOCK) if count <= longest // TILES_IN_A_BLOCK else longest
+
+    def _longest(self, X: Matrix) -> int:
+        """Return the most rows of X in a block."""
+        if self.offset is None and self.kernel.kind != "precomputed":
+            return CPU_BLOCK
+        longest = CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK
+        fitting = TILE_BYTES / (8 * X.shape[1])
+        if callable(self.kernel.kind):  # a function may hold a whole row for each pair
+            fitting = min(fitting, 2 * fitting**0.5)
+        return OCTAVES.below(min(longest, fitting))
 
 
 _matrix, _from_products = compiled(Kernel.matrix), compiled(Kernel.from_products)

@@ -159,7 +159,7 @@ def check_matrix(X: Any, name: str = "X", near: Placement | None = None) -> Matr
     if X.dtype.kind not in "biu":
         for rows in [slice(0, None)] if isinstance(X, jax.Array) else row_blocks(X):
             block = X[rows]
-            if not (block.compute(_finite) if isinstance(X, Resident) else _finite(block)):
+            if not (block.padded().compute(_finite) if isinstance(X, Resident) else _finite(block)):
                 row, column = np.argwhere(~np.isfinite(np.asarray(block)))[0]
                 raise _not_finite(name, rows.start + row, column, columns)
     return X

@@ -61,12 +61,15 @@ def one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
     XLA does not document this mark, and may decline it: `check_marks` tells. Inside the loop there
     must be no scatter, sort or long reduction, and of any two operations on arrays of 256 KB or
     more, one must need the other's result. The loop's last result must be floating point.
+
+    The loop must read all of its last argument. It may then update that in place.
     """
 
     @jax.jit
     def whole_loop(*args: Any) -> tuple[Array, Any]:
-        # XLA aborts on a kernel that leaves an argument unread, so one result reads them all.
-        corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(args)]
+        # XLA aborts on a kernel that leaves an argument unread, so one result reads the others.
+        # If it read what the loop updates, XLA would copy that in every call.
+        corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(args[:-1])]
         return jnp.isnan(jnp.array(corners, jnp.float32)).any(), loop(*args)
 
     @wraps(loop)

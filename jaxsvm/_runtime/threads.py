@@ -29,6 +29,8 @@ INHERITED: tuple[Any, ...] = (
 )
 """The caller's settings that the work follows. A new thread would not have them."""
 
+_background = ThreadPoolExecutor(thread_name_prefix="jaxsvm")
+"""Works for the main thread. A new thread for each call would add a fifth to a tiny fit."""
 _factorising = threading.Lock()
 _libraries = cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -45,18 +47,22 @@ def side_by_side(
     """
     if count == 1:
         return [work(item) for item in items]
-    return _in_threads(work, items, count, progress)
+    threads = ThreadPoolExecutor(count)
+    try:
+        return _in_threads(work, items, threads, progress)
+    finally:
+        threads.shutdown(wait=False)
 
 
 def interruptible(work: Callable[[], T], progress: Progress) -> T:
     """Keep the main thread free for Ctrl-C, which neither a compile nor a program would notice."""
     if threading.current_thread() is not threading.main_thread():
         return work()
-    return _in_threads(lambda _: work(), [None], 1, progress)[0]
+    return _in_threads(lambda _: work(), [None], _background, progress)[0]
 
 
 def _in_threads(
-    work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
+    work: Callable[[Any], T], items: Sequence[Any], threads: ThreadPoolExecutor, progress: Progress
 ) -> list[T]:
     settings = [(setting, setting.value) for setting in INHERITED]
 
@@ -67,7 +73,7 @@ def _in_threads(
                 scope.enter_context(setting(value))
             return work(item)
 
-    threads, futures = ThreadPoolExecutor(count), []
+    futures = []
     try:
         futures = [threads.submit(copy_context().run, task, item) for item in items]
         pending = set(futures)
@@ -80,11 +86,12 @@ def _in_threads(
         # A signal's handler may raise any error, as one for a timeout does.
         interrupted = not any(one.done() and one.exception() is error for one in futures)
         # All threads meet a declined mark at once, and the fit outlives that.
-        if interrupted or (count > 1 and not isinstance(error, MarkDeclined)):
+        if interrupted or (threads is not _background and not isinstance(error, MarkDeclined)):
             progress.stop()
-        threads.shutdown(wait=not interrupted, cancel_futures=True)
+        running = [future for future in futures if not future.cancel()]
+        if not interrupted:
+            wait(running)
         raise
-    threads.shutdown()
     return [future.result() for future in futures]
 
 

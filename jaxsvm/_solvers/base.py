@@ -78,6 +78,10 @@ class Solver:
         """Say whether it can solve such a problem."""
         return True
 
+    def ignores_padding(self, rows: int, padded: int) -> bool:
+        """Say whether its result stays the same if so many rows are padded to so many."""
+        return self.steps is None
+
     def cost(self, shape: Shape) -> Cost:
         """Estimate its needs. By default a step takes two products."""
         outputs, constraints = shape.loss.shape

@@ -37,7 +37,7 @@ class Shared:
     weights: Array
     intercept: bool = static()
     frozen: Frozen | None = None
-    population: Array | None = None
+    population: tuple[Array, Array] | None = None
 
 
 @pytree

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.sparse
+from jax import Array
 
 from jaxsvm._core.loss import Loss
 from jaxsvm._core.operators import Gram, Operator
@@ -17,9 +18,10 @@ from jaxsvm._core.pytrees import index
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.sparse import Compressed
 from jaxsvm._core.support import on_support
-from jaxsvm._data.blocks import interleaved
-from jaxsvm._data.dataset import FLOAT64, Dataset, to_bcsr
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.blocks import Matrix, interleaved, take_rows
+from jaxsvm._data.dataset import FLOAT64, Dataset
+from jaxsvm._data.padding import FINE, OCTAVES
+from jaxsvm._data.sparse_rows import to_bcsr
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread, fetch
 from jaxsvm._runtime.programs import compiled
@@ -27,7 +29,7 @@ from jaxsvm._runtime.threads import serial_lapack
 from jaxsvm._solvers.base import Solver
 from jaxsvm._solvers.cells import Shared
 from jaxsvm._solvers.coordinate.rows import RUN, RowByRow
-from jaxsvm._train import held
+from jaxsvm._train import held, sizes
 from jaxsvm._train.plan import Plan, Representation, Stage
 from jaxsvm._train.results import Results
 
@@ -88,7 +90,8 @@ class Batch:
         if isinstance(X, Spread):  # a process pads with a row of its own, even one not in use
             shares, fillers = X.shares(rows), list(X.starts[:-1, None])
             unit = plan.placement.row_shares // len(shares)
-            size = -(-max(map(len, shares)) // unit) * unit
+            size = max(size // len(shares), FINE.above(max(map(len, shares))))
+            size = -(-size // unit) * unit
             plan = replace(plan, shape=replace(plan.shape, rows=size * len(shares)))
         padded = np.concatenate(
             [
@@ -137,14 +140,22 @@ class Batch:
         """Put the labels beside an operator on the devices."""
         magnitudes = replace(magnitudes, level=2 * UNIT * self.labels.level)
         numbers = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (magnitudes, self.frozen))
-        tables = (one.astype(dtype) for one in (self.labels.targets, self.labels.weights))
-        targets, weights = (placement.put(table, row_axis=1) for table in tables)
+        targets, weights = _put_tables(self.labels.targets, self.labels.weights, dtype, placement)
         magnitudes, frozen = placement.put(numbers)
         population = None
-        if self.plan.job.fixed and not self.real.all():
-            population = placement.put(np.flatnonzero(self.real).astype(np.int32))
+        if self.plan.job.fixed:
+            order = np.argsort(~self.real, kind="stable").astype(np.int32)
+            population = placement.put((order, np.int32(self.real.sum())))
         intercept = self.plan.job.intercept
         return Shared(operator, magnitudes, targets, weights, intercept, frozen, population)
+
+    def for_cells(self, shared: Shared, cells: Any, placement: Placement) -> Shared:
+        """Give a cell that runs alone only its own labels, so that a lone fit's programs serve."""
+        if len(cells.tol) > 1 or len(shared.targets) == len(shared.weights) == 1:
+            return shared
+        own = self.labels.targets[cells.target], self.labels.weights[cells.fold]
+        targets, weights = _put_tables(*own, shared.targets.dtype, placement)
+        return replace(shared, targets=targets, weights=weights)
 
     def operator(self, stage: Stage, placement: Placement) -> tuple[Operator, Magnitudes]:
         """Return the rows in the form that a stage reads.
@@ -179,20 +190,41 @@ class Batch:
         if self.plan.representation is Representation.DENSE:
             operator = dataset.dense(self.rows, width, dtype, placement)
         elif stage.solver.sequential:
-            operator = placement.put(RowByRow(to_bcsr(dataset.compressed(self.rows), dtype, RUN)))
+            operator = placement.put(row_by_row(self._sparse_rows(), self.plan, dtype))
         elif not self.plan.holds:
             operator = self._compressed(dtype, placement)
         else:  # the proofs read them there too, and so they go up in float64
             with jax.enable_x64(True):
                 make = partial(self._compressed, FLOAT64, placement)
-                operator = dataset.keep("compressed", (placement, self.rows.tobytes()), make)
+                operator = dataset.keep("compressed", (placement, width, self.rows.tobytes()), make)
                 operator = operator if stage.double else held.converted(operator, dtype=dtype)
         return operator, replace(fetch(_measure(operator)), offset=dataset.offset_errors(width))
 
     def _compressed(self, dtype: np.dtype, placement: Placement) -> Compressed:
-        X = self.dataset.compressed(self.rows)
-        both = to_bcsr(X, dtype), to_bcsr(scipy.sparse.csr_array(X.T), dtype)
-        return placement.put(Compressed(*both, rounded_up(np.diff(X.indptr).max() + 1)))
+        X, rows, width = self._sparse_rows(), self.plan.shape.rows, self.plan.shape.width
+        assert width is not None
+        entries, longest_row = sizes.entries(X.nnz), OCTAVES.above(np.diff(X.indptr).max())
+        matrix = to_bcsr(X, (rows, width), entries, dtype)
+        transposed = to_bcsr(scipy.sparse.csr_array(X.T), (width, rows), entries, dtype)
+        return placement.put(Compressed(matrix, transposed, longest_row))
+
+    def _sparse_rows(self) -> Matrix:
+        """Return the rows that are not padding. That follows them, and is empty."""
+        return take_rows(self.dataset.X, self.rows[self.real])
+
+
+def _put_tables(
+    targets: np.ndarray, weights: np.ndarray, dtype: np.dtype, placement: Placement
+) -> tuple[Array, Array]:
+    return placement.put((targets.astype(dtype), weights.astype(dtype)), row_axis=1)
+
+
+def row_by_row(X: Matrix, plan: Plan, dtype: np.dtype) -> RowByRow:
+    """Return sparse rows as coordinate descent reads them, padded to a plan's shape."""
+    shape = plan.shape
+    assert shape.width is not None
+    entries = sizes.entries_by_row(shape.rows, X.nnz / X.shape[0], plan.small)
+    return RowByRow(to_bcsr(X, (shape.rows, shape.width), entries, dtype, RUN))
 
 
 @compiled

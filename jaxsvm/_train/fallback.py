@@ -23,6 +23,7 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._solvers.cells import Cell, Shared, solve_cells
 from jaxsvm._solvers.lagrangian.solver import Lagrangian
 from jaxsvm._train.batch import Batch
+from jaxsvm._train.job import Job
 from jaxsvm._train.plan import Stage
 from jaxsvm._train.proof import prove_cells
 from jaxsvm._train.results import Results
@@ -63,9 +64,7 @@ def solve_in_stages(
         try:
             later = run(batch, stage, index(left, tried), best.take(tried).solution, progress)
         except MarkDeclined:
-            if batch.plan.job.solver is not None:
-                raise ValueError(SLOWER.replace("a slower solver runs", "name another")) from None
-            warnings.warn(SLOWER, RuntimeWarning, stacklevel=2)
+            report_declined_mark(batch.plan.job)
             continue
         if stage.double and cells.loss.homogeneous and batch.frozen is None:
             flat[tried] = _no_margin(batch, stage, index(cells, tried), later, progress)
@@ -83,6 +82,13 @@ def solve_in_stages(
             _at_least_constant(batch, ran[-1], index(cells, left_over), left_over, best, progress)
         progress.add(len(left_over))
     return ran
+
+
+def report_declined_mark(job: Job) -> None:
+    """Warn that another solver takes over, or raise if the user named this one."""
+    if job.solver is not None:
+        raise ValueError(SLOWER.replace("a slower solver runs", "name another")) from None
+    warnings.warn(SLOWER, RuntimeWarning, stacklevel=2)
 
 
 def _no_margin(

@@ -11,15 +11,16 @@ from enum import StrEnum
 
 import numpy as np
 
-from jaxsvm._core.loss import Loss
 from jaxsvm._core.roundoff import UNIT
 from jaxsvm._core.sparse import VECTORS
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.padding import FINE, HALF_OCTAVES, OCTAVES, THIRD_OCTAVES
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._solvers.base import Cost, Shape, Solver
 from jaxsvm._solvers.coordinate.solver import CoordinateDescent
 from jaxsvm._solvers.lagrangian.solver import Lagrangian
 from jaxsvm._solvers.smo import SMO
+from jaxsvm._train import sizes
+from jaxsvm._train.job import LARGEST_FACTOR, WIDE, Job
 
 SOLVERS: dict[str, Solver] = {one.name: one for one in (Lagrangian(), CoordinateDescent(), SMO())}
 """The solvers that a user can name."""
@@ -29,17 +30,12 @@ DENSIFIED_WIDTH, DENSIFIED_ENTRIES = 512, 2**20
 """Sparse rows up to this width become dense if they are few, or if their zeros are few enough:"""
 DENSIFIED_LINEAR, DENSIFIED_KERNEL = 12, 32
 """so many entries for each stored one. Dense products are that much quicker for each entry."""
-WIDE = 256
-"""Rows with more features than this, and than there are rows, are solved through inner products."""
-RAW_MEAN_SQUARE = 1e8
-"""Rows this long hold raw columns, such as timestamps, which drown all others in an inner
-product. On the features, each column gets a scale of its own."""
 LINEAR_GRAM_ROWS, GRAM_EPOCHS = 4096, 100
 """Up to so many wide rows, those inner products are stored, unless they outnumber the entries that
 all cells read in so many epochs."""
 GRAM_BYTES = 24
 """The bytes for an entry of a Gram matrix: itself in float64, and the products that make it."""
-WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6144, 20_000, 3
+WHOLE_GRAM_ROWS, WHOLE_GRAM_ROWS_IN_A_GRID, FEW_CELLS = 6400, 20_480, 3
 """On a CPU, working sets are quicker above so many rows. More cells repay a larger matrix."""
 WORKING_SET, FEWEST_WORKING_ROWS = 2048, 64
 SHORT_WORKING_SET, ROWS_FOR_A_SUPPORT_VECTOR = 512, 3
@@ -61,16 +57,17 @@ SPLIT_BYTES = 2**20
 SMALL_ROWS = 2048
 SMALL_UNKNOWNS, SMALL_NEWTON_ROWS = 132, 512
 """Up to so many unknowns, Newton's method on so many sampled rows takes a millisecond a step."""
-LONE_SHAPES = (128, 8), (128, 32), (512, 32), (512, 128), (2048, 32), (2048, 128)
-"""A lone small fit is padded to one of these few shapes, as a compile outweighs all its work."""
+VISITS_FOR_A_PRODUCT = 4
+"""An inner product of two sparse rows takes as long as a whole fit by coordinate descent spends on
+so many stored entries."""
 TINY_ROWS, MANY_CELLS, TINY_STIFFNESS = 256, 64, 100
 """Warm starts gain little on so few rows. Many such linear problems go to SMO, unless stiff."""
 NEWTON_ONLY_UNKNOWNS = 128
 """On a Gram matrix with so few unknowns, the Lagrangian solver needs only its Newton stage."""
 SMALL_STEPS, SMALL_BATCH_ENTRIES = 100, 2**20
 """The steps after which a small problem goes on in a pool, and the numbers that a batch holds."""
-COMMON_CELLS, SLIGHT_BATCH_ENTRIES = 16, 2**16
-"""Searches share a CPU's program of at least so many cells, if those hold only so many numbers."""
+SLIGHT_BATCH_ENTRIES = 2**17
+"""A small search on a CPU is padded to `sizes.COMMON_CELLS` if those hold only so many numbers."""
 MOST_TURNS = 16
 """A CPU takes so many larger subsets in one call, one after another in the same memory."""
 
@@ -79,8 +76,6 @@ SINGLE_TOL = 1e-6
 """Float32 cannot reach a smaller gap."""
 SINGLE_MEAN_EXPONENT, SINGLE_LARGEST_EXPONENT = 4, 64
 """Nor can it compute an RBF kernel where gamma‖x‖² is larger, on average or in any row."""
-LARGEST_FACTOR = 4200
-"""The most unknowns for which a matrix is factorised or diagonalised."""
 NEWTON_FIRST_UNKNOWNS, NEWTON_FIRST_OPERATIONS = 64, 3e7
 """Newton's method beats the spectral preconditioner up to so many unknowns, or so cheap a step."""
 NEWTON_ENTRIES = 5e7
@@ -93,8 +88,6 @@ quicker: on plain rows, on deflated ones, or where visits wait for memory or shr
 DEFLATED_WIDTH, COORDINATE_WIDTH, CACHED_ROWS = 256, 2**15, 2**16
 """Deflation pays from this width, and dense rows above that one are too long for one visit. More
 short rows than these do not stay in a cache."""
-LONG_SHARE, LONG_MEAN_SQUARE = 0.8, 50
-"""Coordinate descent damps a few columns that hold this share of sparse rows as long as that."""
 DOUBLE_SMO_ROWS, DOUBLE_SMO_C = 4096, 20
 """On so small a matrix with so large a C, float64 at once beats a likely second stage."""
 DOUBLE_GPU_VALUES, DOUBLE_GPU_ENTRIES = 2**20, 2**27
@@ -109,6 +102,8 @@ of the last."""
 # The batch.
 CPU_CELL_BYTES, CPU_CELLS, MOST_CELLS = 6e8, 16, 128
 """A CPU gains nothing from more bytes or cells in flight, and its products want so many."""
+SHARED_CALL_ROWS = 2**14
+"""Cells that take turns share a call of their program until they have so many rows in all."""
 ROUND_OPERATIONS, CONTENDED_OPERATIONS, ACCELERATION = 2e10, 2e8, 100
 """A round lasts tenths of a second on a CPU, and far less while cells wait for a place."""
 COMPILE_OPERATIONS = 4e9
@@ -144,81 +139,6 @@ class Representation(StrEnum):
     SPARSE = "sparse rows"
     GRAM = "Gram matrix"
     WORKING_SETS = "working sets"
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a plan depends on, besides the devices.
-
-    Attributes:
-        loss: That of the cell with the largest C.
-        lasso: Whether the penalty has an L1 term.
-        intercept: Whether the model has one.
-        linear: Whether the kernel is linear.
-        solver: The solver that the user chose, if any.
-        rows: The rows of each subset.
-        features: Their width.
-        stored: For sparse rows, the mean number of entries in one.
-        cells: The cells on each subset.
-        subsets: How many subsets of the rows are solved, such as pairs of classes.
-        tol: The largest tolerance, or 0 where the user has asked for float64.
-        mean_square: The rows' mean squared length × their mean weight, over the size of violations.
-        exponents: For an RBF kernel, the mean and the largest gamma‖x‖².
-        support: A guess at the number of support vectors.
-        spread: Whether the rows belong to several processes.
-        working_set: Whether the rows are a working set of a larger job.
-        ridge: Whether the penalty of any cell has an L2 term.
-        long_share: For sparse rows, the share of their squared length in their few longest columns.
-    """
-
-    loss: Loss
-    lasso: bool
-    intercept: bool
-    linear: bool
-    solver: Solver | None
-    rows: int
-    features: int
-    stored: float | None = None
-    cells: int = 1
-    subsets: int = 1
-    tol: float = 1e-4
-    mean_square: float = math.inf
-    exponents: tuple[float, float] = (0, 0)
-    support: float = math.inf
-    spread: bool = False
-    working_set: bool = False
-    ridge: bool = True
-    long_share: float = 0
-
-    @property
-    def fixed(self) -> bool:
-        """Whether the solver takes a fixed number of steps."""
-        return self.solver is not None and self.solver.steps is not None
-
-    @property
-    def raw(self) -> bool:
-        """Whether the rows are so long that float32 proves nothing, and float64 only just."""
-        return RAW_MEAN_SQUARE < self.mean_square < math.inf
-
-    @property
-    def damped(self) -> bool:
-        """Whether a few unscaled columns, even mere ages, make sparse rows long."""
-        return bool(self.long_share > LONG_SHARE and self.mean_square > LONG_MEAN_SQUARE)
-
-    @property
-    def wide(self) -> bool:
-        """Whether explicit rows are better solved through their inner products."""
-        rows = self.rows if self.stored is None else self.rows / 4
-        on_features = self.lasso or self.fixed or (self.raw and self.stored is not None)
-        return self.features > max(WIDE, rows) and not on_features
-
-    def shape(self, rows: int, width: int | None) -> Shape:
-        entries = rows * (rows if width is None else 4 * self.stored + 16 if self.stored else width)
-        return Shape(self.loss, self.lasso, self.intercept, rows, width, entries, self.ridge)
-
-    def allows(self, solver: Solver, shape: Shape) -> bool:
-        """Say whether a solver can solve the job, and the user named no other."""
-        return (self.solver is None or self.solver.name == solver.name) and solver.supports(shape)
 
 
 @dataclass(frozen=True)
@@ -292,10 +212,20 @@ class Plan:
         """Estimate a device's bytes for what the cells share, and for one cell."""
         cost, size = stage.solver.cost(self.shape), (8 if stage.double else 4)
         size /= self.placement.row_shares  # type: ignore[assignment]
-        return size * (self.shape.entries + cost.shared), size * cost.held
+        return size * (self._numbers(stage) + cost.shared), size * cost.held
 
-    def width(self, stage: Stage, cells: int, paths: int) -> Width:
-        """Choose how so many cells run, which lie on so many paths of warm starts."""
+    def _numbers(self, stage: Stage) -> float:
+        """Count those of the padded data: for sparse rows, the values and their indices."""
+        job, shape = self.job, self.shape
+        if job.stored is None or shape.width is None:
+            return shape.entries
+        if stage.solver.sequential:
+            return 2 * sizes.entries_by_row(shape.rows, job.stored, self.small) + shape.rows
+        return 4 * sizes.entries(job.rows * job.stored) + shape.rows + shape.width  # and transposed
+
+    def width(self, stage: Stage, cells: int) -> Width:
+        """Choose how so many of the job's cells run."""
+        paths = min(self.job.paths, cells)
         placement, solver = self.placement.with_precision(stage.double), stage.solver
         (shared, each), cost = self.bytes(stage), solver.cost(self.shape)
         placement.require(shared + each, f"a fit on {self.job.rows:,} rows")
@@ -308,35 +238,53 @@ class Plan:
         apart = solver.sequential or (self._narrow and self.shape.rows > CACHED_ROWS)
         threads = min(placement.threads(each), room, cells) if apart and not self.job.fixed else 1
         room, share = room // threads, math.ceil(cells / threads / placement.cell_shares)
+        room = room if solver.steps is not None else FINE.below(room)
         if solver.steps is not None:  # equal batches, of any size
             width = math.ceil(share / math.ceil(share / room))
         elif not placement.on_cpu:  # most cells wait for a neighbour, if they have one
             wanted = max(ACCELERATOR_POOL, math.ceil(share / 4), paths // placement.cell_shares)
-            width = min(room, rounded_up(min(share, wanted), 2))
-        elif solver.sequential:  # the width only shares the products with X, and calls to the host
-            wanted = max(paths // threads, 2**14 // self.shape.rows, 1)
-            width = 1 if self.job.stored else min(room, rounded_up(min(share, wanted), 2))
+            width = min(room, HALF_OCTAVES.above(min(share, wanted)))
+        elif solver.sequential:
+            width = min(room, self._width_in_turn(placement.threads(each)))
         else:  # a cell that waits for a neighbour's solution saves more than width gains
             wanted = max(CPU_CELLS * (2 if self.job.stored else 1), math.ceil(share / 3))
             wanted = NARROW_CELLS if threads > 1 else wanted
-            width = min(room, MOST_CELLS, rounded_up(min(share, wanted), 2))
+            width = min(room, MOST_CELLS, HALF_OCTAVES.above(min(share, wanted)))
         return Width(threads, width * placement.cell_shares, 1, cost.operations, cost.factorised)
 
+    def _width_in_turn(self, threads: int) -> int:
+        """Return the width for cells that take turns, and share only products and calls.
+
+        An idle slot costs little, so all stages have the width of the first. Where little would be
+        shared it is 1, and a search then runs in the programs of a lone fit.
+        """
+        wanted = max(self.job.paths // threads, SHARED_CALL_ROWS // self.shape.rows)
+        width = HALF_OCTAVES.above(
+            min(self.job.cells / threads / self.placement.cell_shares, wanted)
+        )
+        short = self.shape.width is not None and self.shape.width < DEFLATED_WIDTH
+        sparse = self.representation is Representation.SPARSE
+        return 1 if sparse or (short and width <= FEW_CELLS) else width
+
     def _small_width(self, cost: Cost, cells: int) -> Width:
+        if self.representation is Representation.SPARSE:  # fits and searches share one program
+            threads = self.placement.threads(sum(self.bytes(self.stages[0])))
+            threads = min(threads, cells * self.job.subsets)
+            return Width(threads, 1, 1, cost.operations, cost.factorised)
         room = int(self.placement.memory / GRAM_BYTES)
         if self.placement.on_cpu:
             room = min(SMALL_BATCH_ENTRIES, room // self.placement.cores)
         most = max(1, int(room / cost.held))
-        cells = rounded_up(math.ceil(cells / math.ceil(cells / most)), 4)
+        cells = FINE.above(cells / math.ceil(cells / most))
         most = max(1, int(room / (self.shape.entries + cells * cost.held)))
         if self.placement.on_cpu:
             most = max(1, min(max(most, MOST_TURNS), self.job.subsets // 4))
-            subsets = min(rounded_up(self.job.subsets, 1), 2 ** int(math.log2(most)))
-            common = max(COMMON_CELLS, rounded_up(cells, 1))
+            subsets = min(OCTAVES.above(self.job.subsets), OCTAVES.below(most))
+            common = max(sizes.COMMON_CELLS, OCTAVES.above(cells))
             slight = common * cost.held <= min(SLIGHT_BATCH_ENTRIES, room)
             cells = common if slight and cells > subsets == 1 else cells
         else:  # all step together, and so would any padding
-            subsets = math.ceil(self.job.subsets / math.ceil(self.job.subsets / most))
+            subsets = FINE.above(self.job.subsets / math.ceil(self.job.subsets / FINE.below(most)))
         in_turn = self.placement.on_cpu and subsets > 1
         batches = math.ceil(self.job.subsets / subsets) * math.ceil(self.job.cells / cells)
         threads = min(batches, self.placement.threads(GRAM_BYTES * self.shape.entries))
@@ -412,11 +360,14 @@ class Plan:
             quarter = math.ceil(width / 4)
             pays = live <= quarter and (width - quarter) * operations > COMPILE_OPERATIONS
             return quarter if pays else width
-        narrower = max(rounded_up(live, 1), FEWEST_ACCELERATOR_CELLS)
+        narrower = max(OCTAVES.above(live), FEWEST_ACCELERATOR_CELLS)
         return narrower if idle > IDLE_SHARE and 2 * narrower <= width else width
 
-    def proof_width(self, cells: int) -> int:
-        """Return how many cells are proven at once: enough to share each pass over the rows."""
+    def proof_width(self) -> int:
+        """Return how many cells are proven at once: enough to share each pass over the rows.
+
+        It does not follow how many a stage has finished, as each width is another program.
+        """
         (outputs, constraints), shape = self.shape.loss.shape, self.shape
         values = constraints * shape.rows + outputs * (shape.width or 0)
         dense = self.representation is Representation.DENSE
@@ -424,14 +375,15 @@ class Plan:
             PROOF_VALUES / values, dense * shape.entries / shape.rows / PROOF_FEATURES / outputs, 1
         )
         room = min(self.placement.memory / 4, CPU_CELL_BYTES) / (100 * values)
-        share = math.ceil(cells / self.placement.cell_shares)
-        width = int(max(1, min(share, wanted if self.placement.on_cpu else room, room, 64)))
-        return 2 ** int(math.log2(width)) * self.placement.cell_shares
+        share = math.ceil(self.job.cells / self.placement.cell_shares)
+        width = OCTAVES.below(min(share, wanted if self.placement.on_cpu else room, room, 64))
+        return width * self.placement.cell_shares
 
     def working_rows(self, free: int) -> int:
         """Return the size of a working set, where so many multipliers are free."""
-        most = min(_gram_rows(self.placement.memory), 8 * WORKING_SET, self.shape.rows)
-        wanted = max(_first_working_rows(self.job, self.placement), rounded_up(int(free / 0.75), 1))
+        most = min(FINE.below(_gram_rows(self.placement.memory)), 8 * WORKING_SET)
+        most = min(most, THIRD_OCTAVES.above(self.job.rows), self.shape.rows)
+        wanted = max(_first_working_rows(self.job, self.placement), OCTAVES.above(free / 0.75))
         return min(max(FEWEST_WORKING_ROWS, most), wanted)
 
     @property
@@ -443,10 +395,16 @@ class Plan:
 def make_plan(job: Job, placement: Placement, double: bool = False) -> Plan:
     """Plan a job on one subset of rows, whose cells run in a pool. `double` bars float32."""
     gram = job.working_set or _on_gram(job)
-    rows = job.rows
-    if rows <= SMALL_ROWS and not job.fixed and not job.working_set:
-        rows = max(64, rounded_up(rows, 1 if rows <= TINY_ROWS else 4))
-    shape = job.shape(rows, None if gram else _padded_features(job, rows))
+    plan = _plan_on(job, _padded_shape(job, gram), placement, double)
+    if plan.representation is Representation.WORKING_SETS:
+        return replace(plan, shape=job.shape(sizes.rows_of_working_sets(job), None))
+    if sum(plan.bytes(plan.stages[0])) > plan.placement.memory:  # a compile beats an error
+        return _plan_on(job, job.shape(job.rows, None if gram else job.features), placement, double)
+    return plan
+
+
+def _plan_on(job: Job, shape: Shape, placement: Placement, double: bool) -> Plan:
+    rows, gram = shape.rows, shape.width is None
     placement = _arranged(job, shape, placement)
     shape = job.shape(-(-rows // placement.row_shares) * placement.row_shares, shape.width)
     explicit = Representation.DENSE if job.stored is None else Representation.SPARSE
@@ -480,22 +438,27 @@ def small_plan(job: Job, placement: Placement) -> Plan | None:
     shared_out = len(placement.devices) > 1 and (
         placement.named or placement.split_rows or cells > 1
     )
-    large = job.rows > _small_rows(job, placement)
+    by_coordinates = placement.on_cpu and _small_and_sparse(job)
+    large = job.rows > _small_rows(job, placement) and not by_coordinates
     if job.fixed or large or placement.across_hosts or placement.platform == "tpu":
         return None
     if shared_out and not crowded:
         return None
     tiny, lone = job.rows <= TINY_ROWS, not crowded and job.cells <= FEW_CELLS
-    rows = max(64, rounded_up(job.rows, 4 if crowded and not tiny else 1))
     smo = SMO(BRIEF, in_turn=placement.on_cpu)
     many = tiny and cells > MANY_CELLS and job.mean_square * job.loss.C <= TINY_STIFFNESS
-    if (_on_gram(job) or many) and job.allows(smo, shape := job.shape(rows, None)):
+    solver: Solver
+    if by_coordinates:
+        representation, shape, apt = Representation.SPARSE, sizes.small_sparse_shape(job), True
+        solver = CoordinateDescent(BRIEF, damped=job.damped)
+    elif (_on_gram(job) or many) and job.allows(smo, shape := sizes.gram_shape(job)):
         representation, solver, apt = Representation.GRAM, smo, lone or tiny or crowded
     elif not _on_gram(job) and job.stored is None:
-        rows, width = _lone_shape(job) if lone else (rows, _padded_features(job, rows))
-        representation, shape = Representation.DENSE, job.shape(rows, width)
-        solver = Lagrangian(LAST_RESORT, newton_rows=min(rows, SMALL_NEWTON_ROWS))  # type: ignore[assignment]
-        apt = (width + 1) * job.loss.shape[0] <= SMALL_UNKNOWNS and (lone or tiny or crowded)
+        representation, shape = Representation.DENSE, sizes.dense_shape(job)
+        if _unknowns(shape) > SMALL_UNKNOWNS:  # padding must not make it a large one
+            shape = job.shape(shape.rows, FINE.above(job.features))
+        solver = Lagrangian(LAST_RESORT, newton_rows=min(shape.rows, SMALL_NEWTON_ROWS))
+        apt = _unknowns(shape) <= SMALL_UNKNOWNS and (lone or tiny or crowded)
     else:
         return None
     plan = Plan(job, placement.alone(), representation, shape, (Stage(solver, True),), small=True)
@@ -577,6 +540,7 @@ def fold_threads(batches: int, rows: int, placement: Placement) -> int:
 
 def run_values(rows: int, scores: int, weights: int) -> int:
     """Return the numbers held for a model with so many weights, and so many scores for each row."""
+    rows, weights = HALF_OCTAVES.above(rows), HALF_OCTAVES.above(weights)  # with their padding
     return SCORE_COPIES * rows * scores + WEIGHT_COPIES * weights
 
 
@@ -601,23 +565,25 @@ def _on_gram(job: Job) -> bool:
     return not job.linear or (job.wide and few and stores and not job.spread)
 
 
-def _padded_features(job: Job, rows: int) -> int:
-    """Pad dense rows to whole registers, and small data so that like widths share a program."""
-    width = job.features
-    if job.fixed or job.stored is not None:
-        return width
-    if rows * width <= 2**18:
-        width = max(4, rounded_up(width, 1 if width <= 16 else 4))
-    unit = 16 if width > 64 else 8 if width > 16 else 1
-    return -(-width // unit) * unit
+def _small_and_sparse(job: Job) -> bool:
+    """Say whether coordinate descent has a few wide sparse rows solved before their Gram matrix."""
+    if job.stored is None or not job.linear or job.rows > sizes.SMALL_SPARSE_ROWS:
+        return False
+    repaid = job.cells * job.stored > VISITS_FOR_A_PRODUCT * job.rows
+    solves = job.allows(CoordinateDescent(), job.shape(job.rows, job.features))
+    return solves and replace(job, lasso=False).wide and not repaid
 
 
-def _lone_shape(job: Job) -> tuple[int, int]:
-    """Pad a lone small fit to a common shape, but not to more unknowns than a small one has."""
-    roomy = (one for one in LONE_SHAPES if one[0] >= job.rows and one[1] >= job.features)
-    rows, width = next(roomy, (rounded_up(job.rows, 1), job.features))
-    few = (width + 1) * job.loss.shape[0] <= SMALL_UNKNOWNS
-    return rows, width if few else _padded_features(job, rows)
+def _padded_shape(job: Job, gram: bool) -> Shape:
+    if job.working_set:
+        return job.shape(job.rows, None)
+    if gram:
+        return sizes.gram_shape(job)
+    return sizes.dense_shape(job) if job.stored is None else sizes.sparse_shape(job)
+
+
+def _unknowns(shape: Shape) -> int:
+    return ((shape.width or 0) + 1) * shape.loss.shape[0]
 
 
 def _arranged(job: Job, shape: Shape, placement: Placement) -> Placement:

@@ -36,7 +36,7 @@ Common = tuple[Solver, Shared, Any]
 def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Progress) -> Results:
     """Run cells through one stage, each from its earlier solution or from a neighbour's."""
     plan, paths, solver = batch.plan, path_numbers(cells), stage.solver
-    width = plan.width(stage, len(paths), paths.max() + 1)
+    width = plan.width(stage, len(paths))
     solved = batch.blank(len(paths), stage.dtype).solution
     histories: list[list[np.ndarray]] = [[] for _ in paths]
     with batch.scope(stage.double, width.factorised) as placement:
@@ -73,16 +73,16 @@ class Pool:
         while live.any():
             started = state
             if fresh.any():
-                cells = self._in_slots(slots, live)
+                common, cells = self._in_slots(slots, live)
                 warm = self._warm_starts(queue, slots, fresh & live & (fixed is None))
-                started = self._call(_init, (cells, *warm))
+                started = self._call(_init, common, (cells, *warm))
                 state, clock = (started, 0) if fresh.all() or fixed else (state, clock)
             contended = bool(queue.waiting) and fixed is None
             age = np.inf if fixed else np.median(ages[slots[live]])
             steps = self.batch.plan.round_steps(len(slots), self.width.operations, contended, age)
             numbers = np.int32(clock), np.int32(min(steps, LONGEST_ROUND))
             arguments = cells, self.placement.put_cells(fresh), started, state
-            state, report = self._call(_advance, arguments, *self.placement.put(numbers))
+            state, report = self._call(_advance, (*common, *self.placement.put(numbers)), arguments)
             history, counts, done, gaps = fetch(report)
             clock += int(counts.max())
             ages[slots[live]] += counts[live]
@@ -96,22 +96,26 @@ class Pool:
                 progress.add(reached.sum(), np.max(gaps[live]))
 
             fresh = np.zeros_like(live)
-            for slot, solution in self._solutions(cells, state, np.flatnonzero(live & done)):
+            ended = np.flatnonzero(live & done)
+            for slot, solution in self._solutions(common, cells, state, ended):
                 following = queue.finish(slots[slot], solution)
                 live[slot] = fresh[slot] = following is not None
                 slots[slot] = slots[slot] if following is None else following
             left, wasted = int(live.sum()), idle / max(ages.sum(), 1)
             narrower = self.batch.plan.narrowed(len(slots), left, self.width.operations, wasted)
-            if left and not fixed and narrower < len(slots) and not fresh.any():
+            in_step = not fixed and not self.solver.sequential  # so an idle slot costs a whole step
+            if left and in_step and narrower < len(slots) and not fresh.any():
                 kept = np.argsort(~live, kind="stable")[:narrower]
                 slots, live, fresh, idle = slots[kept], live[kept], fresh[kept], 0
-                cells, state = self._in_slots(slots, live), _take(state, kept.astype(np.int32))
+                common, cells = self._in_slots(slots, live)
+                state = _take(state, kept.astype(np.int32))
 
-    def _in_slots(self, slots: np.ndarray, live: np.ndarray) -> Cell:
-        """Return the cells in the slots. Those that only fill one get no steps."""
-        cells = index(self.cells, slots)
+    def _in_slots(self, slots: np.ndarray, live: np.ndarray) -> tuple[Common, Cell]:
+        """Return what the slots share, and their cells. One that only fills gets no steps."""
+        cells, (solver, shared, geometry) = index(self.cells, slots), self.common
+        common = solver, self.batch.for_cells(shared, cells, self.placement), geometry
         max_iter = np.where(live, cells.max_iter, 0).astype(cells.tol.dtype)
-        return self.placement.put_cells(replace(cells, max_iter=max_iter))
+        return common, self.placement.put_cells(replace(cells, max_iter=max_iter))
 
     def _warm_starts(
         self, queue: Queue, slots: np.ndarray, wanted: np.ndarray
@@ -125,17 +129,17 @@ class Pool:
                 assign(starts, slot, start)
         return held.stacked((starts, C), self.placement, dtype)
 
-    def _solutions(self, cells: Any, state: Any, ended: np.ndarray) -> Iterator[tuple[Any, Any]]:
+    def _solutions(
+        self, common: Common, cells: Any, state: Any, ended: np.ndarray
+    ) -> Iterator[tuple[Any, Any]]:
         """Yield some slots with their solutions."""
         if len(ended):
-            found = self.batch.collect(self._call(_solution, (cells, state)), ended)
+            found = self.batch.collect(self._call(_solution, common, (cells, state)), ended)
             yield from ((slot, index(found, place)) for place, slot in enumerate(ended))
 
-    def _call(self, function: Any, cells: Any, *numbers: Any) -> Any:
+    def _call(self, function: Any, common: Any, cells: Any) -> Any:
         program = self.placement.over_cells(function, self.batch.plan.work(self.width.cells))
-        return one_at_a_time(program, self.width.splits_factorisations)(
-            (*self.common, *numbers), cells
-        )
+        return one_at_a_time(program, self.width.splits_factorisations)(common, cells)
 
 
 def _init(common: Common, slot: tuple[Cell, Solution, Array]) -> Any:

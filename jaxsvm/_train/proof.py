@@ -32,8 +32,8 @@ def prove_cells(
     batch: Batch, stage: Stage, cells: Cell, found: Any, progress: Progress
 ) -> Solution:
     """Return solutions with their proofs. `stage` is the last that ran on the batch."""
-    plan, count = batch.plan, len(found.gap)
-    width, outputs = plan.proof_width(count), plan.shape.loss.shape[0]
+    plan = batch.plan
+    width, outputs = plan.proof_width(), plan.shape.loss.shape[0]
     with batch.scope(double=True) as placement:
         operator, magnitudes = _exact_rows(batch, stage, placement, width * outputs)
         shared = batch.shared(operator, magnitudes, FLOAT64, placement)
@@ -47,7 +47,10 @@ def prove_cells(
 
             def some(start: int) -> None:
                 chosen = np.minimum(np.arange(start, start + width), length - 1)
-                part = program(shared, held.stacked(index(arguments, chosen), placement))
+                own = index(arguments, chosen)
+                part = program(
+                    batch.for_cells(shared, own[0], placement), held.stacked(own, placement)
+                )
                 part = bring(part, np.arange(min(width, length - start)))
                 progress.add(0)
                 with lock:
@@ -101,12 +104,14 @@ def _exact_rows(
 
 def _known(batch: Batch, model: Any) -> Operator:
     """Take the products that the certificates of some cells need, on the host."""
-    dataset, rows, shape = batch.dataset, batch.rows, model.coefficients.shape
-    coefficients = model.coefficients.reshape(-1, len(rows))
+    dataset, rows, shape = batch.dataset, batch.rows[batch.real], model.coefficients.shape
+    coefficients = model.coefficients.reshape(-1, shape[-1]).compress(batch.real, axis=1)
+    scores = np.zeros((len(coefficients), shape[-1]))
     if model.weights is None:
-        return Known(dataset.products(rows, coefficients).reshape(shape))  # type: ignore[arg-type]
+        scores[:, batch.real] = dataset.products(rows, coefficients)
+        return Known(scores.reshape(shape))  # type: ignore[arg-type]
     weights, features = model.weights.reshape(len(coefficients), -1), dataset.X.shape[1]
-    scores = dataset.scores(rows, weights[:, :features])  # the rest is padding
+    scores[:, batch.real] = dataset.scores(rows, weights[:, :features])  # the rest is padding
     # The dual holds the square of a sum over all rows, whose terms in a raw column are huge.
     coefficients = coefficients.astype(np.longdouble if batch.plan.job.raw else FLOAT64)
     pull = np.zeros(model.weights.shape)

@@ -1,6 +1,6 @@
 """The solutions of many cells, as the host keeps them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import index
 from jaxsvm._solvers.base import Shape
+from jaxsvm._train.held import large_fields, on_host
 
 
 @dataclass
@@ -52,6 +53,13 @@ class Results:
         if len(cells) == len(self.double):
             return self
         return Results(index(self.solution, cells), self.history[cells], self.double[cells])
+
+    def first_outputs(self, count: int) -> "Results":
+        """Return the results of a loss with a score for each class, for only so many classes."""
+        solution = on_host(self.solution)
+        by_class = large_fields(solution) | {"bias": solution.bias}
+        kept = {name: leaf[:, :count] for name, leaf in by_class.items()}
+        return replace(self, solution=replace(solution, **kept))
 
     def assign(self, cells: np.ndarray, solution: Solution) -> None:
         """Replace the solutions of some cells, given in rising order, and lose no precision."""

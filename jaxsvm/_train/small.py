@@ -1,6 +1,7 @@
 """Small problems: one float64 program builds, solves and proves a whole batch of them."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,6 +15,7 @@ from jaxsvm._core.kernels import KernelRows
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import assign, index, over_first_axis
 from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._data.blocks import take_rows
 from jaxsvm._data.dataset import FLOAT64, Dataset
 from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.programs import compiled
@@ -21,9 +23,10 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import one_at_a_time, serial_lapack, side_by_side
 from jaxsvm._solvers.base import Solver
 from jaxsvm._solvers.cells import Cell, Shared, prove_cell, solve_cells
-from jaxsvm._train.batch import Labels
+from jaxsvm._solvers.coordinate.rows import RowByRow
+from jaxsvm._train.batch import Labels, row_by_row
 from jaxsvm._train.fallback import beats, constant_intercepts
-from jaxsvm._train.plan import SMALL_STEPS, Plan
+from jaxsvm._train.plan import SMALL_STEPS, Plan, Representation
 from jaxsvm._train.results import Results, count_steps
 
 Deliver = Callable[[np.ndarray, np.ndarray, Results], None]
@@ -45,7 +48,7 @@ def solve_small(
     `labels` has a column for every row of the data set.
     """
     (stage,), placement, (subsets, count) = plan.stages, plan.placement, cells.tol.shape
-    width = plan.width(stage, count, count)
+    width = plan.width(stage, count)
     program = compiled(_solve, plan.work(width.subsets * width.cells))
     program = one_at_a_time(partial(program, in_turn=width.in_turn), width.splits_factorisations)
 
@@ -57,7 +60,7 @@ def solve_small(
         shared = _shared(dataset, plan, down, rows[down], real[down], labels, own)
         places = np.broadcast_to(np.arange(width.cells, dtype=np.int32), live.shape)
         own = replace(own, max_iter=np.where(live, own.max_iter, 0.0), fold=places, target=places)
-        arguments = placement.put((shared, own))
+        arguments = placement.put_cells((shared, own))
         solution, history = fetch(program(stage.solver, *arguments))
         spent = count_steps(history) >= own.max_iter
         cut_short = live & spent & (own.max_iter > 0) & (solution.gap > own.tol)
@@ -73,7 +76,8 @@ def solve_small(
         progress.add(np.sum(solution.gap <= own.tol[live]))
 
     corners = list(product(range(0, subsets, width.subsets), range(0, count, width.cells)))
-    with jax.enable_x64(True), jax.default_device(placement.local_device), serial_lapack():
+    lapack = serial_lapack() if width.factorised else nullcontext()
+    with jax.enable_x64(True), jax.default_device(placement.local_device), lapack:
         side_by_side(solve, corners, width.threads, progress)
 
 
@@ -96,16 +100,26 @@ def _shared(
         operator: Any = replace(tiles, kernel=kernel).grams(dataset.X, rows, plan.placement)
         sizes: Any = dataset.kernel_magnitudes(rows)
     else:  # the program measures the rows
-        operator, offset = (
-            dataset.dense(rows, width, FLOAT64, plan.placement),
-            dataset.offset_errors(width),
-        )
+        if plan.representation is Representation.DENSE:
+            operator = dataset.dense(rows, width, FLOAT64, plan.placement)
+        else:
+            operator = _sparse_subset(dataset, plan, rows[real])
+        offset = dataset.offset_errors(width)
         sizes = Magnitudes(np.zeros(rows.shape), None, np.zeros(rows.shape), offset)  # type: ignore[arg-type]
     alike = {"offset": sizes.offset, "level": 2 * UNIT * labels.level, "rounded_to": 0.0}
     sizes = replace(sizes, **{k: np.full((len(rows), *np.shape(v)), v) for k, v in alike.items()})
     targets = labels.targets[cells.target[..., None], rows[:, None]]
     weights = labels.weights[cells.fold[..., None], rows[:, None]] * real[:, None]
     return Shared(operator, sizes, targets, weights, plan.job.intercept)  # type: ignore[arg-type]
+
+
+def _sparse_subset(dataset: Dataset, plan: Plan, rows: np.ndarray) -> RowByRow:
+    """Return sparse rows as a batch of one subset. Its cells take turns, so the last is kept."""
+
+    def make() -> RowByRow:
+        return index(row_by_row(take_rows(dataset.X, rows), plan, FLOAT64), None)
+
+    return dataset.keep("subset", (plan.shape.rows, plan.shape.width, rows.tobytes()), make)
 
 
 def _solve(solver: Solver | None, shared: Shared, cells: Cell, *, in_turn: bool) -> Any:

@@ -160,12 +160,10 @@ class Trained:
         """Return the weights, if the model has any, and the intercepts that go with them."""
         if self.weights is None:
             return None, found.bias
-        if found.weights is not None:
-            weights = found.weights[..., : self.weights.shape[2]]
-        else:
+        if (weights := found.weights) is None:
             by_subset = found.coefficients.reshape(len(rows), -1, rows.shape[1])
             weights = dataset.adjoints(rows, by_subset).reshape(*found.bias.shape, -1)
-        return weights, dataset.intercepts(weights, found.bias)
+        return dataset.linear_model(weights, found.bias, self.weights.shape[2])
 
     def dual_coefficients(self, run: int) -> np.ndarray:
         return values_of(self.coefficients, run)

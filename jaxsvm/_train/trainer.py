@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm._core.kernels import Kernel, contrast
+from jaxsvm._core.loss import WestonWatkins
 from jaxsvm._core.multiclass import pairs
 from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
@@ -18,18 +19,21 @@ from jaxsvm._data.blocks import Matrix, row_squares
 from jaxsvm._data.dataset import SAMPLE, Dataset
 from jaxsvm._data.features import Features, LinearFeatures
 from jaxsvm._data.kernel_checks import Definiteness, KernelError, check_kernel, sample_matrix
-from jaxsvm._data.padding import rounded_up
+from jaxsvm._data.padding import FINE
 from jaxsvm._data.resident import Resident, beside
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
+from jaxsvm._runtime.loops import MarkDeclined
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import interruptible, side_by_side
 from jaxsvm._solvers.cells import one_class_tol, split_classes
 from jaxsvm._train import plan as plans
-from jaxsvm._train import pool, working_set
+from jaxsvm._train import pool, sizes, working_set
 from jaxsvm._train.batch import Batch, Labels
-from jaxsvm._train.fallback import solve_in_stages
+from jaxsvm._train.fallback import report_declined_mark, solve_in_stages
+from jaxsvm._train.job import LONG_MEAN_SQUARE, LONG_SHARE, RAW_MEAN_SQUARE, Job
+from jaxsvm._train.paths import path_numbers
 from jaxsvm._train.polynomial import Add, PolynomialCells
 from jaxsvm._train.results import Results, count_steps
 from jaxsvm._train.settings import NEEDS_SMO, Settings
@@ -103,6 +107,7 @@ class Trainer:
         cells = jax.tree.map(lambda leaf: np.tile(leaf.ravel(), data.stack), cells)
 
         def solve(dataset: Dataset, cells: Any, add: Add) -> None:
+            cells, add = _with_padded_classes(cells, add)
             for group in _alike(subsets):
                 own = [subsets[i] for i in group], numbers[group]
                 trained.plans += self._solve(dataset, first, labels, cells, *own, add)
@@ -137,16 +142,16 @@ class Trainer:
         """Return the data as these settings see it."""
         X, kernel, solver = self.data.X, self._kernel(settings), settings.optax
         # Rows without weight are left out, unless they keep their place in a solver's batches.
-        present = (self.data.weight > 0) | bool(solver and not solver.invariant)
-        key = kernel.kind, settings.centres_rows(sparse=False), present.all()
+        invariant = not solver or solver.invariant
+        present = (self.data.weight > 0) | (not invariant)
+        key = kernel.kind, settings.centres_rows(sparse=False), invariant
         if self._kept is None or self._kept[0] != key:
             self._kept = None
             X = _compact(X, kernel.kind == "linear")
             centred = settings.centres_rows(scipy.sparse.issparse(X))
-            self._kept = (
-                key,
-                Dataset(X, np.flatnonzero(np.tile(present, self.data.stack)), kernel, centred),
-            )
+            rows = np.flatnonzero(np.tile(present, self.data.stack))
+            pruned = kernel.kind == "linear" and invariant
+            self._kept = key, Dataset(X, rows, kernel, centred, pruned)
         dataset = self._kept[1]
         dataset.kernel = kernel
         strongest = jax.tree.map(np.max, kernel)
@@ -164,10 +169,11 @@ class Trainer:
     ) -> list[Features | None]:
         """Return what to solve on in turn: capped features, or None for the data as it is."""
         kernel, plain = dataset.kernel, self.data.stack == 1 and settings.task != "one_class"
-        raw = kernel.kind == "linear" and dataset.mean_square > plans.RAW_MEAN_SQUARE
+        raw = kernel.kind == "linear" and dataset.mean_square > RAW_MEAN_SQUARE
         if not plain or not (raw or (kernel.kind == "poly" and kernel.proven)):
             return [None]
         job = _job(dataset, settings, labels, cells, max(map(len, subsets)), len(self.data.classes))
+        job = replace(job, features=self.data.X.shape[1])  # the features keep any empty columns
         if raw and not plans.needs_cap(job, dataset.X.shape[0], self.placement):
             return [None]
         X = self.data.X if dataset.sparse else dataset.on_host().X
@@ -305,10 +311,12 @@ class Trainer:
                 add(dataset, rows[down], own, results)
 
             filled = np.where(real, rows, rows[:, :1])
-            solve_small(
-                dataset, plan, filled, real, labels, index(cells, numbers), deliver, progress
-            )
-            done.append((plan, list(plan.stages)))
+            try:
+                own = index(cells, numbers)
+                solve_small(dataset, plan, filled, real, labels, own, deliver, progress)
+                done.append((plan, list(plan.stages)))
+            except MarkDeclined:
+                report_declined_mark(job)
             left = _unfinished(cells, gaps, steps)[numbers]
 
         unsolved = np.flatnonzero(left.any(axis=1)).tolist()
@@ -317,9 +325,9 @@ class Trainer:
         def solve(subset: int) -> None:
             rows, own = np.sort(subsets[subset]), numbers[subset, left[subset]]
             alone = dataset if len(rows) == len(dataset.rows) else dataset.subset(rows, subset)
-            plan = plans.make_plan(
-                replace(job, cells=len(own), subsets=1), self.placement.for_thread(threads)
-            )
+            paths = path_numbers(index(cells, own)).max() + 1
+            left_over = replace(job, cells=len(own), paths=int(paths), subsets=1)
+            plan = plans.make_plan(left_over, self.placement.for_thread(threads))
             batch = Batch.lay_out(
                 alone.on_host() if plan.shape.width is None else alone, plan, rows, labels
             )
@@ -334,6 +342,21 @@ class Trainer:
         return done
 
 
+def _with_padded_classes(cells: Any, add: Add) -> tuple[Any, Add]:
+    """Give a joint loss its padded classes. Also return what adds results without them."""
+    if not isinstance(cells.loss, WestonWatkins):
+        return cells, add
+    real = cells.loss.classes
+    classes = FINE.above(real)
+    counts: Any = np.full(len(cells.tol), float(real))
+    loss = replace(cells.loss, classes=classes, real_classes=counts)
+
+    def add_real(dataset: Dataset, rows: np.ndarray, cells: np.ndarray, results: Results) -> None:
+        add(dataset, rows, cells, results.first_outputs(real))
+
+    return replace(cells, loss=loss), add if classes == real else add_real
+
+
 def _unfinished(cells: Any, gaps: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Mark the cells that are unproven, and have steps left."""
     return ~(gaps <= cells.tol) & (steps < cells.max_iter)
@@ -341,7 +364,7 @@ def _unfinished(cells: Any, gaps: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def _job(
     dataset: Dataset, settings: Settings, labels: Labels, cells: Any, rows: int, classes: int
-) -> plans.Job:
+) -> Job:
     """Describe cells of shape (subsets, cells) for a plan."""
     X, kernel, (subsets, count) = dataset.X, dataset.kernel, cells.tol.shape
     loss = index(cells.loss, np.unravel_index(cells.loss.C.argmax(), cells.tol.shape))
@@ -354,10 +377,11 @@ def _job(
         lone = classes == 2 and cells.tol.size == 1 and rows > plans.SMALL_ROWS
         if lone and not isinstance(X, Resident):  # only a CPU's plan asks
             support = _support(dataset.on_host(), labels.targets[cells.target.item()])
+    long_rows = dataset.sparse and LONG_MEAN_SQUARE < mean_square < math.inf
     solver = settings.named_solver
     if dataset.findings.definiteness is not Definiteness.PLAIN and settings.allows_smo(classes):
         solver = plans.SOLVERS["smo"]
-    return plans.Job(
+    return Job(
         loss=loss,
         lasso=cells.penalty.lasso is not None,
         intercept=settings.fit_intercept,
@@ -373,7 +397,7 @@ def _job(
         exponents=(math.inf, math.inf) if callable(kernel.kind) else exponents,
         support=support,
         spread=isinstance(X, Spread),
-        long_share=dataset.long_share if dataset.sparse and mean_square < math.inf else 0,
+        damped=bool(long_rows and dataset.long_share > LONG_SHARE),
         ridge=bool(np.any(cells.penalty.ridge)),
     )
 
@@ -401,7 +425,7 @@ def _alike(subsets: list[np.ndarray]) -> list[np.ndarray]:
 
 def _padded(table: np.ndarray) -> np.ndarray:
     """Repeat a table's rows up to one of a few numbers, so that like tables share a program."""
-    count = len(table) if len(table) == 1 else rounded_up(len(table), 2)
+    count = sizes.table_rows(*table.shape)
     return table if count == len(table) else np.resize(table, (count, table.shape[1]))
 
 

@@ -21,6 +21,7 @@ from jaxsvm._core.problem import Frozen, Solution
 from jaxsvm._core.pytrees import cast, index
 from jaxsvm._core.sides import filled
 from jaxsvm._data.kernel_cache import KernelCache, Scores
+from jaxsvm._data.padding import with_zeros
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._solvers.cells import Cell, Shared
@@ -45,7 +46,9 @@ def run(batch: Batch, stage: Stage, cells: Cell, earlier: Solution, progress: Pr
     queue = Queue(cells, paths, np.arange(len(paths)), earlier, solved, rising=True)
     with batch.scope(stage.double) as placement:
         costly = isinstance(dataset.kernel.kind, str) and dataset.kernel.kind != "precomputed"
-        cache = KernelCache(dataset, batch.rows, stage.dtype, costly * batch.plan.cache_bytes)
+        cache = KernelCache(
+            dataset, batch.rows[batch.real], stage.dtype, costly * batch.plan.cache_bytes
+        )
         sizes, unknown = dataset.kernel_magnitudes(batch.rows), Known(np.zeros(1, stage.dtype))  # type: ignore[arg-type]
         shared = jax.device_put(batch.shared(unknown, sizes, stage.dtype, placement))
         histories = [np.zeros(0)] * len(paths)
@@ -86,17 +89,18 @@ def _solve(
         jax.device_put(cast(cell, stage.dtype)),
     )
     multipliers, bias = start.multipliers.astype(dtype), start.bias.astype(dtype)
-    scores, best, record, idle = Scores(cache, start.scores.shape), None, np.inf, 0
+    scores, best, record, idle = Scores(cache, len(bias)), None, np.inf, 0
     history: list[float] = []
     while True:
         multipliers, coefficients, slope = jax.device_get(_feasible(shared, own, multipliers))
-        moved, products = scores.follow(coefficients, bias), scores.values - bias[:, None]
-        known = replace(shared, operator=Known(products.astype(dtype)))
+        moved = scores.follow(coefficients[:, : cache.count], bias)  # the other rows only pad
+        products = with_zeros(scores.values - bias[:, None], len(batch.rows))
+        known = replace(shared, operator=Known(products.astype(dtype)))  # type: ignore[arg-type]
         found, bias, violations, free = jax.device_get(_assess(known, own, bias, multipliers))
 
         gap, size = float(found.gap), batch.plan.working_rows(free.sum())
         record, idle = (gap, 0) if gap < 0.7 * record else (record, idle + 1)
-        patience = PATIENCE + len(free) / min(size, WORKING_SET) * (1 if gap < 0.1 else 4)
+        patience = PATIENCE + cache.count / min(size, WORKING_SET) * (1 if gap < 0.1 else 4)
         stuck = idle >= patience or (multipliers.any() and found.precision_limited(cell.tol))
         ended = stuck or not gap > AIM * cell.tol or len(history) + 1 >= cell.max_iter
         if scores.active is not None and (ended or idle > 2 or size > len(scores.active)):
@@ -114,7 +118,7 @@ def _solve(
             violations = np.where(np.isin(np.arange(len(free)), scores.active), violations, -np.inf)
         elif moved and not cache.room:  # kept columns make all rows cheap anyway
             active = np.flatnonzero(violations > -SHRINKING * moved)
-            if size <= len(active) < len(free) / 2:
+            if size <= len(active) < cache.count / 2:
                 scores.shrink(active)
         rows = _choose(violations, free, size, random)
         level = found.objective
@@ -142,7 +146,9 @@ def _solve_part(
     progress: Progress,
 ) -> Any:
     """Solve one cell on a working set, in the precision of the stage."""
-    job = replace(batch.plan.job, rows=len(rows), cells=1, loss=cell.loss, working_set=True)
+    job = replace(
+        batch.plan.job, rows=len(rows), cells=1, paths=1, loss=cell.loss, working_set=True
+    )
     plan = make_plan(job, batch.plan.placement, stage.double)
     real = np.ones(len(rows), bool)
     part = Batch(batch.dataset, plan, batch.rows[rows], real, batch.labels.of(rows, real), frozen)

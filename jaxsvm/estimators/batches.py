@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import sklearn
@@ -17,6 +17,7 @@ from jaxsvm._api.evaluation import among_seen
 from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.inputs import rows_placement
+from jaxsvm._api.pipelines import StepFitter, Tap
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._core.kernels import numbers_of
@@ -70,23 +71,6 @@ class Run:
         return self.settings is not None and bool(self.gap <= self.settings.tol)
 
 
-class _Tap(BaseEstimator):
-    """Stands in for the SVM at the end of a pipeline, and shows what would reach it."""
-
-    def __init__(self, routing: Callable[[], Any]) -> None:
-        self.routing = routing
-
-    def get_metadata_routing(self) -> Any:
-        return self.routing()
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.given_ = X, y, sample_weight
-        return self
-
-    def predict(self, X: Any) -> Any:
-        return X
-
-
 @dataclass(frozen=True)
 class Sweep:
     """Trains and scores some estimators on some folds.
@@ -99,6 +83,7 @@ class Sweep:
         train_scores: Whether the training rows are measured too.
         probabilities: Whether the measure may read probabilities.
         gamma_by_fold: Whether `gamma="scale"` sees a fold's training rows, or else all rows.
+        n_jobs: The processes that may fit slow earlier steps.
     """
 
     points: list[dict[str, Any]]
@@ -111,6 +96,7 @@ class Sweep:
     train_scores: bool
     probabilities: bool
     gamma_by_fold: bool
+    n_jobs: int | None
 
     def run(self, show_progress: bool | None) -> list[list[Run]]:
         """Return the runs of each point. One that failed holds its error."""
@@ -119,6 +105,8 @@ class Sweep:
         batches = list(self._batches())
         threads = fold_threads(len(batches), max(len(train) for train, _ in self.splits), placement)
 
+        fitter = StepFitter(self.n_jobs, len(batches))
+
         def work(batch: tuple[list[int], int | None]) -> None:
             points, fold = batch
             folds = range(len(self.splits)) if fold is None else [fold]
@@ -126,7 +114,9 @@ class Sweep:
             inner = bar if threads == 1 else bar.unseen()
             try:
                 with sklearn.config_context(**config):  # a new thread has the defaults
-                    _Batch(self, points, fold).run(runs, placement.for_thread(threads), inner)
+                    _Batch(self, points, fold, fitter).run(
+                        runs, placement.for_thread(threads), inner
+                    )
             except (ValueError, TypeError) as error:
                 for run in own:
                     run.error = run.error or error
@@ -172,16 +162,21 @@ class Sweep:
 class _Batch:
     """Points whose SVMs see the same X: on one fold after the earlier steps, or on all folds."""
 
-    def __init__(self, sweep: Sweep, points: list[int], fold: int | None) -> None:
+    def __init__(
+        self, sweep: Sweep, points: list[int], fold: int | None, fitter: StepFitter
+    ) -> None:
         self.sweep, self.points, self.fold = sweep, points, fold
         self.first = sweep.estimators[points[0]]
         self.train = None if fold is None else sweep.splits[fold][0]
         X, y = (sweep.X, sweep.y) if fold is None else self._given(sweep.splits[fold][0])
-        self.svm = clone(last_step(self.first))
-        tap = _Tap(self.svm.get_metadata_routing)
-        self.steps = with_last_step(clone(self.first), tap)
-        self.steps.fit(X, y, **_check_method_params(sweep.X, sweep.params, self.train))
-        self.checked = self.svm._check(*tap.given_)
+        self.svm, tap = clone(last_step(self.first)), Tap()
+        if sklearn.get_config()["enable_metadata_routing"]:
+            tap.routing = self.svm.get_metadata_routing()
+        params = _check_method_params(sweep.X, sweep.params, self.train)
+        scored = [] if fold is None else [self._given(rows)[0] for rows in self._sides(fold)]
+        steps = with_last_step(clone(self.first), tap)
+        self.steps, self.scored = fitter.fit(steps, X, y, params, scored)
+        self.checked = self.svm._check(*last_step(self.steps).given_)
         self._truth = np.zeros(_num_samples(sweep.X)) if sweep.y is None else np.ravel(sweep.y)
 
     def run(self, runs: list[list[Run]], placement: Placement, progress: Progress) -> None:
@@ -237,7 +232,7 @@ class _Batch:
         """Yield what each run says of its held-out rows, and if wanted of its training rows."""
         sweep, data = self.sweep, fits.data
         votes = any(_counts_votes(sweep.estimators[one], len(data.classes)) for one, _ in cells)
-        sides = [sweep.splits[fold][::-1][: 2 if sweep.train_scores else 1] for _, fold in cells]
+        sides = [self._sides(fold) for _, fold in cells]
         if self.fold is None:
             X = None if data.weight.all() else data.X  # the solver scores no row without weight
             both = fits.predict([np.concatenate(rows) for rows in sides], X, votes)
@@ -245,8 +240,8 @@ class _Batch:
                 yield said.of(slice(len(test))), said.of(slice(len(test), None))
         else:
             each = (
-                fits.predict([np.arange(len(rows))] * len(cells), self._transformed(rows), votes)
-                for rows in sides[0]
+                fits.predict([np.arange(len(rows))] * len(cells), self._checked(X), votes)
+                for rows, X in zip(sides[0], self.scored, strict=True)
             )
             yield from zip(*each, strict=True)
 
@@ -271,9 +266,13 @@ class _Batch:
         columns = np.arange(_num_samples(self.sweep.X)) if self.train is None else self.train
         return _safe_split(self.first, self.sweep.X, self.sweep.y, rows, columns)
 
-    def _transformed(self, rows: np.ndarray) -> Matrix:
-        """Return some rows as the SVM's models read them."""
-        X = self.steps.predict(self._given(rows)[0])
+    def _sides(self, fold: int) -> list[np.ndarray]:
+        """Return the rows that are scored: the held-out ones, and perhaps the training rows."""
+        train, test = self.sweep.splits[fold]
+        return [test, train] if self.sweep.train_scores else [test]
+
+    def _checked(self, X: Any) -> Matrix:
+        """Return what the earlier steps made of some rows, as the SVM's models read it."""
         if callable(kernel := getattr(self.svm, "kernel", None)):
             X = kernel(X, last_step(self.steps).given_[0])
         return check_like(X, self.checked[0].shape[1], None, "the held-out X")

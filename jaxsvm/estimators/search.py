@@ -29,8 +29,8 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     The earlier steps are fitted once for each fold and setting of theirs, and all the SVM's points
     are trained on that as one batch. An SVM from `sklearn.svm` is replaced by jaxsvm's of the same
-    name, in `best_estimator_` too. `n_jobs` and `pre_dispatch` have no effect, and `verbose` shows
-    a progress bar.
+    name, in `best_estimator_` too. `n_jobs` processes fit the earlier steps where those are slow.
+    `pre_dispatch` has no effect, and `verbose` shows a progress bar.
 
     Attributes:
         cv_results_: scikit-learn's columns, and `gap` (the largest over the folds) and `converged`.
@@ -78,6 +78,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             self.return_train_score,
             probabilities,
             self._gamma_by_fold,
+            self.n_jobs,
         ).run(bool(self.verbose) or None)
         self.cv_results_ = self._tabulate(points, runs)
         if callable(self.scoring) and self.multimetric_:

@@ -1,5 +1,6 @@
 """`estimators.GridSearchCV` against scikit-learn's."""
 
+import os
 import pickle
 
 import numpy as np
@@ -199,3 +200,26 @@ def test_a_score_of_zero_votes_as_in_scikit_learn(classes):
     split = np.arange(classes), np.arange(classes, 2 * classes)  # every kernel value between is 0
     ours = compare(svm.SVC(gamma=1e3), {"C": [1]}, X, y, cv=[split])
     assert ours.best_score_ == 1
+
+
+def test_workers_fit_slow_steps_with_the_same_results(monkeypatch, two):
+    monkeypatch.setattr("jaxsvm._api.pipelines.WORKER_START", 0)
+    monkeypatch.setattr("jaxsvm.estimators.batches.fold_threads", lambda *_: 1)
+
+    def process(estimator, X, y):
+        return estimator[0].process_
+
+    class Marked(StandardScaler):
+        def fit(self, X, y=None):
+            self.process_ = os.getpid()
+            return super().fit(X, y)
+
+    steps, scoring = make_pipeline(Marked(), svm.SVC()), {"score": "accuracy", "process": process}
+    here, there = (
+        GridSearchCV(steps, {"svc__C": [1, 10]}, cv=3, scoring=scoring, refit=False, n_jobs=n_jobs)
+        .fit(*two)
+        .cv_results_
+        for n_jobs in (None, 2)
+    )
+    assert here["split2_test_process"][0] == os.getpid() != there["split2_test_process"][0]
+    assert here["mean_test_score"].tolist() == there["mean_test_score"].tolist()

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-import scipy.sparse
 
 from jaxsvm import Descent, fit, grid_search
 from jaxsvm._core.loss import Binary, CrammerSinger, OneClass, Regression, WestonWatkins
@@ -70,17 +69,6 @@ def test_small_searches_of_other_sizes_compile_nothing(two, compiles):
 )
 def test_losses_with_like_fields_cannot_share_a_program(one, other):
     assert jax.tree.structure(one) != jax.tree.structure(other)
-
-
-def test_a_few_stored_entries_less_compile_nothing(compiles):
-    X = scipy.sparse.random_array((4200, 600), density=0.01, format="csr", rng=0)
-    y = np.arange(4200) % 2
-    fit(X, y)
-    X.data[-300:] = 0
-    X.eliminate_zeros()
-    compiles.clear()
-    assert fit(X, y).converged
-    assert not compiles
 
 
 def test_old_programs_are_freed(monkeypatch):

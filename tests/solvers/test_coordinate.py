@@ -269,6 +269,16 @@ def test_the_mark_holds_on_large_arrays(width, density):
     assert fit(X, np.arange(rows) % 3, C=1e-3, tol=0.01, solver="coordinate").converged
 
 
+@pytest.mark.parametrize(
+    ("classes", "keywords"), [(3, {}), (2, {"penalty": "l1", "loss": "squared_hinge"})], ids=str
+)
+@pytest.mark.usefixtures("on_cpu")
+def test_the_mark_holds_on_megabytes_of_weights(classes, keywords):
+    X = scipy.sparse.random_array((500, 400_000), density=2e-3, format="csr", rng=0)
+    model = fit(X, np.arange(500) % classes, C=0.1, tol=0.01, **keywords)
+    assert model.plan.endswith("coordinate in float64")
+
+
 @pytest.mark.usefixtures("on_cpu")
 def test_a_declined_mark_hands_over_to_the_next_solver(monkeypatch):
     monkeypatch.setattr(loops, "set_xla_metadata", lambda first, **_: first)

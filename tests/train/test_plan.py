@@ -7,9 +7,9 @@ import pytest
 
 from jaxsvm._core.loss import Binary, WestonWatkins
 from jaxsvm._runtime.devices import Placement
+from jaxsvm._train.job import Job
 from jaxsvm._train.plan import (
     SOLVERS,
-    Job,
     Representation,
     make_plan,
     polynomial_attempts,
@@ -103,7 +103,7 @@ def test_large_pairs_of_classes_share_batches_that_fit():
     placement = replace(placed("gpu", 72e9), fast_float64=True)
     plan = small_plan(job, placement)
     (stage,) = plan.stages
-    subsets = plan.width(stage, 1, 1).subsets
+    subsets = plan.width(stage, 1).subsets
     assert 8 <= subsets <= placement.memory / (3 * sum(plan.bytes(stage)))
     assert small_plan(job, replace(placement, memory=8e9)) is None
     assert small_plan(job, replace(placement, fast_float64=False)) is None

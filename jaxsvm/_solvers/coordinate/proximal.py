@@ -134,5 +134,6 @@ def next_length(length: Array, violation: Array, swing: Array) -> Array:
 
 
 def typical(squares: Array) -> Array:
-    """Return a mean of squared lengths that a few very long rows do not sway."""
-    return jnp.sqrt(jnp.sqrt(squares)).mean() ** 4
+    """Return a mean of squared lengths that a few very long rows do not sway, nor empty ones."""
+    roots = jnp.sqrt(jnp.sqrt(squares))
+    return (roots.sum() / jnp.maximum(jnp.sum(roots > 0, dtype=roots.dtype), 1)) ** 4

@@ -1,6 +1,7 @@
 """Rows in the form that a loop reads one at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from jax import Array, lax
 from jax.experimental.sparse import BCSR
 
 from jaxsvm._core.operators import Operator
-from jaxsvm._core.pytrees import pytree
+from jaxsvm._core.pytrees import Scalar, pytree, static
 from jaxsvm._core.sparse import Sparse
 from jaxsvm._runtime.loops import at, folded, one_kernel, pick, put
 
@@ -44,11 +45,13 @@ def block(operator: Operator, rows: Array) -> "DenseBlock | SparseBlock":
     return SparseBlock(matrix.data, matrix.indices, first, last)
 
 
-def row_entries(operator: Operator) -> float:
+def row_entries(operator: Operator) -> Scalar:
     """Return how many dense entries take as long to read as one of these rows."""
     matrix: Any = operator.matrix  # type: ignore[attr-defined]
-    rows, width = matrix.shape
-    return SPARSE_COST * matrix.nse / rows if isinstance(matrix, BCSR) else width
+    if not isinstance(matrix, BCSR):
+        return matrix.shape[1]
+    lengths = jnp.diff(matrix.indptr).astype(matrix.dtype)
+    return SPARSE_COST * lengths.sum() / jnp.maximum(jnp.sum(lengths > 0, dtype=matrix.dtype), 1)
 
 
 @pytree
@@ -69,12 +72,13 @@ class DenseBlock:
 
 @pytree
 class SparseBlock:
-    """Some sparse rows, each as a range of runs of `RUN` entries."""
+    """Some sparse rows, each as a range of runs of `RUN` entries, which may be read `squared`."""
 
     data: Array
     columns: Array
     first: Array
     last: Array
+    squared: bool = static(default=False)
 
     def products(self, weights: Array, terms: Terms, place: Array, read: Read = at) -> Array:
         def add(total: Array, entries: list[tuple[Array, Array]]) -> Array:
@@ -99,7 +103,8 @@ class SparseBlock:
         data, columns = self.data.reshape(-1, RUN), self.columns.reshape(-1, RUN)
 
         def one(run: Array, carry: Array) -> Array:
-            return visit(carry, [(at(data, run, k), at(columns, run, k)) for k in range(RUN)])
+            values = [at(data, run, k) ** (2 if self.squared else 1) for k in range(RUN)]
+            return visit(carry, [(values[k], at(columns, run, k)) for k in range(RUN)])
 
         return lax.fori_loop(at(self.first, place), at(self.last, place), one, start)
 
@@ -109,16 +114,25 @@ class RowByRow(Sparse):
     """Sparse rows whose products are loops too. For a few vectors that is quickest on a CPU."""
 
     matrix: BCSR
+    squared: bool = static(default=False)
+
+    def with_squared_entries(self) -> "RowByRow":
+        return replace(self, squared=True)  # as they are read, so that padding costs nothing
 
     def scores(self, weights: Array) -> Array:
         return lax.map(partial(_scores, self._all_rows()), weights)
 
     def adjoint(self, coefficients: Array) -> Array:
-        rows, zeros = self._all_rows(), jnp.zeros((1, self.width), coefficients.dtype)
-        return lax.map(lambda vector: _adjoint(rows, vector, zeros), coefficients)
+        def one(vector: Array) -> Array:
+            # XLA would merge constant zeros with others, and then copy them inside the loop.
+            zero = 0 * (vector[0] + self.matrix.indptr[-1].astype(vector.dtype))
+            return _adjoint(self._all_rows(), vector, jnp.full((1, self.width), zero))
 
-    def _all_rows(self) -> Block:
-        return block(self, jnp.arange(self.matrix.shape[0], dtype=jnp.int32))
+        return lax.map(one, coefficients)
+
+    def _all_rows(self) -> SparseBlock:
+        runs = self.matrix.indptr // RUN
+        return SparseBlock(self.matrix.data, self.matrix.indices, runs[:-1], runs[1:], self.squared)
 
 
 @jax.custom_batching.sequential_vmap

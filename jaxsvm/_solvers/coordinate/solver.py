@@ -123,7 +123,7 @@ class CoordinateDescent(Certified):
         return State(multipliers, weights, bias, scores, threshold, length, incumbent)
 
     def effort(self, problem: Problem, state: State) -> Array:
-        most = min(MOST_EXTRA_VISITS, MOST_EXTRA_ENTRIES / row_entries(problem.operator))
+        most = jnp.minimum(MOST_EXTRA_VISITS, MOST_EXTRA_ENTRIES / row_entries(problem.operator))
         return jnp.minimum(2**state.incumbent.idle, 1 + most / _usual_visits(problem))
 
     @jax.default_matmul_precision("highest")
@@ -175,7 +175,8 @@ def _descend(
         shift, slopes = _loosen(problem, multipliers, slopes, curvature, state.threshold / 16)
         bias += shift
     # Shrinking: a variable on its bound is left out unless the others' moves could well reach it.
-    near = 64 * problem.scale() / len(weight)  # too few variables cannot hold the model in place
+    # Too few variables cannot hold the model in place.
+    near = 64 * problem.scale() / jnp.sum(weight > 0, dtype=weight.dtype)
     usual = weight.max() * min(len(bias), 2) * (usual + gain) + 1e-30
     rules = Rules(loss.upper, loss.softness, gain, near, usual, state.threshold)
     usable = (signs != 0) & (weight > 0)[None]

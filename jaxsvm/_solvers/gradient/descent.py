@@ -70,6 +70,9 @@ class Descent(OptaxSolver):
         share = self.batch_size(shape.rows) / shape.rows
         return replace(whole, operations=1e5 + share * whole.operations)
 
+    def ignores_padding(self, rows: int, padded: int) -> bool:
+        return (self.batch_size(rows) == rows) == (self.batch_size(padded) == padded)
+
     def batch_size(self, rows: int) -> int:
         """Return how many of so many rows one step reads."""
         return min(self._fixed["batch_size"] or rows, rows)
@@ -79,7 +82,7 @@ class Descent(OptaxSolver):
         noise = jax.random.normal(self._key(self.steps), warm_start.weights.shape, jnp.float32)
         weights = self._numbers["init_scale"] * noise.astype(problem.y.dtype)
         params = weights, jnp.zeros_like(warm_start.bias)
-        rows = len(_population(problem))
+        rows = len(problem.y)
         slopes = jnp.zeros_like(warm_start.multipliers) if self.batch_size(rows) == rows else None
         return State(params, self._build().init(params), slopes)
 
@@ -119,12 +122,10 @@ class Descent(OptaxSolver):
 
     def _batch(self, problem: Problem, clock: Array) -> Problem:
         """Return the problem on a batch, weighted to estimate the whole without bias."""
-        population = _population(problem)
-        size = self.batch_size(len(population))
-        drawn = jax.random.randint(self._key(clock), (size,), 0, len(population), jnp.int32)
-        batch = problem.take(population[drawn])
-        return replace(batch, weight=batch.weight * (len(population) / size))
-
-
-def _population(problem: Problem) -> Array:
-    return jnp.arange(len(problem.y)) if problem.population is None else problem.population
+        rows = len(problem.y)
+        numbers, count = problem.population or (jnp.arange(rows), jnp.int32(rows))
+        size = self.batch_size(rows)
+        batch = problem.take(
+            numbers[jax.random.randint(self._key(clock), (size,), 0, count, jnp.int32)]
+        )
+        return replace(batch, weight=batch.weight * (count.astype(batch.weight.dtype) / size))

@@ -33,7 +33,8 @@ class LowRank:
         diagonal = operator.diagonal()
         rows, limits = len(diagonal), jnp.finfo(diagonal.dtype)
         relative = (diagonal / diagonal.max().clip(min=limits.tiny)).clip(min=limits.eps)
-        step_sizes = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean()) / 4)
+        counted = (diagonal > 0) | ~(diagonal > 0).any()  # empty rows may only pad
+        step_sizes = 1 / jnp.maximum(relative, jnp.exp(jnp.log(relative).mean(where=counted)) / 4)
         probes = jnp.eye(rows, dtype=diagonal.dtype)
         if rank < rows:
             probes = _probes(operator, rank, jnp.sqrt(step_sizes)[None])

@@ -42,9 +42,10 @@ class Spectrum:
     @classmethod
     def of(cls, operator: Operator, emphasis: Array, intercept: bool, rotate: bool) -> Self:
         """Measure explicit rows. In the principal axes, each counts with its `emphasis`."""
-        rows = len(emphasis)
+        rows, counted = len(emphasis), jnp.sum(emphasis > 0, dtype=emphasis.dtype)
+        emphasis /= emphasis.mean()
         mean = operator.adjoint(emphasis[None] * (intercept / rows))[0]
-        variances = jnp.maximum(operator.squares(axis=0) / rows - mean**2, 0)
+        variances = jnp.maximum(operator.squares(axis=0) / counted - mean**2, 0)
         if not rotate:
             return cls(mean, variances, None)
         stride = max(1, rows // max(8 * len(mean), SAMPLE))

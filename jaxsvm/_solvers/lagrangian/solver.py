@@ -126,9 +126,11 @@ class Lagrangian(Certified):
     def prepare(self, operator: Operator, intercept: bool) -> Geometry:
         low_rank = None if self.rank is None else LowRank.of(operator, self.rank)
         rows = low_rank.factor if low_rank else operator
-        emphasis = jnp.ones_like(rows.diagonal())
-        if low_rank and self.rotate:  # as the rows count in the Hessian
-            emphasis = low_rank.step_sizes / low_rank.step_sizes.mean()
+        emphasis = low_rank.step_sizes if low_rank and self.rotate else 1  # as in the Hessian
+        squares = operator.diagonal()
+        emphasis *= ((squares > 0) | ~squares.any()).astype(
+            squares.dtype
+        )  # empty rows may only pad
         return Geometry(Spectrum.of(rows, emphasis, intercept, self.rotate), low_rank)
 
     @jax.default_matmul_precision("highest")

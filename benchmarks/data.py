@@ -14,6 +14,9 @@ from sklearn.utils import shuffle
 
 from jaxsvm import datasets
 
+EARLIER_ROWS, EARLIER_COLUMNS = 0.94, 0.97
+"""The share of the rows, and of sparse columns, in the data that fills the store of programs."""
+
 
 class Split(NamedTuple):
     """Rows and class numbers or targets to train on, and others to test on if there are any."""
@@ -26,6 +29,24 @@ class Split(NamedTuple):
     def first(self, rows: int | None) -> "Split":
         """Return at most so many rows of each part."""
         return Split(*(part if part is None or rows is None else part[:rows] for part in self))
+
+    def earlier(self) -> "Split":
+        """Return other data of the same kind: fewer rows, and if they are sparse fewer columns."""
+        if self.X_test is not None:
+            tests = Split(self.X_test, self.y_test).earlier()
+            return Split(*Split(self.X, self.y).earlier()[:2], *tests[:2])
+        count = int(EARLIER_ROWS * len(self.y))
+        rows = np.sort(np.random.default_rng(0).permutation(len(self.y))[:count])
+        X = self.X[rows]
+        if scipy.sparse.issparse(X):
+            X = X[:, : int(EARLIER_COLUMNS * X.shape[1])]
+        return Split(X, self.y[rows])
+
+    def without_empty_columns(self) -> "Split":
+        """Return sparse training rows with the vocabulary that they alone would have."""
+        if not scipy.sparse.issparse(self.X):
+            return self
+        return Split(self.X[:, np.unique(self.X.indices)], self.y)
 
     def shuffled(self) -> "Split":
         """Return the training rows in a fixed random order."""
@@ -81,14 +102,19 @@ def cifar10() -> Split:
     return Split(X - mean, y.astype(int), X_test - mean, y_test[:1000].astype(int))
 
 
+def reviews() -> Split:
+    """Return the texts of 25,000 film reviews, shuffled."""
+    table = pd.read_csv(datasets.data_folder() / "reviews.csv").query("source == 'imdb'")
+    table = table.sample(frac=1, random_state=0)
+    return Split(table["text"].to_numpy(object), np.unique(table["label"], return_inverse=True)[1])
+
+
 def imdb() -> Split:
-    """Return the tf-idf of 25,000 film reviews, shuffled."""
+    """Return their tf-idf."""
 
     def vectorise() -> Split:
-        reviews = pd.read_csv(datasets.data_folder() / "reviews.csv").query("source == 'imdb'")
-        reviews = reviews.sample(frac=1, random_state=0)
-        X = TfidfVectorizer(min_df=2).fit_transform(reviews["text"]).sorted_indices()
-        return Split(X, np.unique(reviews["label"], return_inverse=True)[1])
+        texts, y, *_ = reviews()
+        return Split(TfidfVectorizer(min_df=2).fit_transform(texts).sorted_indices(), y)
 
     return _cached("imdb", vectorise)
 

@@ -6,6 +6,7 @@ Each function takes the name of a library, and returns the call to time, as thos
 import json
 import tempfile
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ import joblib
 import numpy as np
 from sklearn import model_selection, svm
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFECV
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.data import Split
@@ -26,6 +28,9 @@ from benchmarks.workloads import Workload
 LEAST_SHAPE = 50, 2
 WINDOW = 27
 """A searchlight sees so many neighbouring features."""
+DAILY_GROWTH = 1.02
+FIRST_LABELS, NEW_LABELS = 200, 51
+"""Active learning starts from so many labels, and asks for so many more after each fit."""
 
 
 def script(library: str, work: Workload, split: Split) -> Job:
@@ -46,10 +51,7 @@ def script(library: str, work: Workload, split: Split) -> Job:
 
 def elimination(library: str, work: Workload, split: Split) -> Job:
     """Recursive feature elimination, with each library's default `LinearSVC`."""
-    if library == "jaxsvm":
-        from jaxsvm.estimators import LinearSVC
-    else:
-        from sklearn.svm import LinearSVC
+    LinearSVC = _linear_svc(library)
     return _timed(
         lambda: RFECV(LinearSVC(), cv=work.folds).fit(split.X, split.y),
         lambda found: Fitted(figures={"score": found.cv_results_["mean_test_score"].max()}),
@@ -58,18 +60,13 @@ def elimination(library: str, work: Workload, split: Split) -> Job:
 
 def pipeline(library: str, work: Workload, split: Split) -> Job:
     """A search that scales within each fold. A user of jaxsvm changes only the search's import."""
-    if library == "jaxsvm":
-        from jaxsvm.estimators import GridSearchCV
-
-        model, options = svm.SVC(**work.keywords), {}
-    else:
-        from sklearn.model_selection import GridSearchCV
-
-        model, options = _peer(library, work), {"n_jobs": -1}
+    ours = library == "jaxsvm"
+    model = svm.SVC(**work.keywords) if ours else _peer(library, work)
+    options: dict[str, Any] = {} if ours else {"n_jobs": -1}
     steps = make_pipeline(StandardScaler(), model)
     grid = {f"svc__{key}": values for key, values in work.grid.items()}
     options |= {"scoring": ["accuracy", "roc_auc"], "refit": "accuracy"}
-    search = GridSearchCV(steps, grid, cv=folds_of(work, split), **options)
+    search = _grid_search_cv(library)(steps, grid, cv=folds_of(work, split), **options)
     return _timed(lambda: search.fit(split.X, split.y), lambda found: Fitted(found.predict))
 
 
@@ -137,9 +134,69 @@ def searchlight(library: str, work: Workload, split: Split) -> Job:
     )
 
 
+def days(library: str, work: Workload, split: Split) -> Job:
+    """A fit, a prediction and a search on each of some days. Every day brings more rows."""
+    counts = [round(len(split.y) / DAILY_GROWTH**ago) for ago in reversed(range(work.parts))]
+    daily = [split.first(count).without_empty_columns() for count in counts]
+    if library == "jaxsvm":
+        return _our_days(work, daily)
+    peer = _peer(library, work)
+    search = model_selection.GridSearchCV(peer, work.grid, cv=work.folds, n_jobs=-1)
+    return _timed(
+        lambda: [(peer.fit(X, y).predict(X), search.fit(X, y)) for X, y, *_ in daily],
+        lambda _: Fitted(),
+    )
+
+
+def _our_days(work: Workload, daily: list[Split]) -> Job:
+    """Also count the days on which anything compiles."""
+    import jax.monitoring
+
+    from jaxsvm import fit, grid_search
+
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+
+    def compiles(X: Any, y: np.ndarray) -> bool:
+        events.clear()
+        fit(X, y, **work.keywords).predict(X)
+        grid_search(X, y, work.grid, cv=work.folds, **work.keywords)
+        return any(name.endswith("backend_compile_duration") for name in events)
+
+    return _timed(
+        lambda: [compiles(X, y) for X, y, *_ in daily],
+        lambda compiled: Fitted(figures={"days": len(compiled), "days_compiling": sum(compiled)}),
+    )
+
+
+def active_learning(library: str, work: Workload, split: Split) -> Job:
+    """Many fits of the default `LinearSVC`. Each asks for the labels that it is least sure of."""
+    LinearSVC = _linear_svc(library)
+
+    def learn() -> Any:
+        labelled = np.arange(len(split.y)) < FIRST_LABELS
+        for _ in range(work.parts):
+            model = LinearSVC().fit(split.X[labelled], split.y[labelled])
+            distances = np.where(labelled, np.inf, np.abs(model.decision_function(split.X)))
+            labelled[np.argsort(distances)[:NEW_LABELS]] = True
+        return model
+
+    return _timed(learn, lambda model: Fitted(model.predict))
+
+
+def text_search(library: str, work: Workload, split: Split) -> Job:
+    """A search over the vocabulary and C, from raw text. Only the search's import differs."""
+    steps = Pipeline([("tfidf", TfidfVectorizer()), ("svc", svm.LinearSVC())])
+    search = _grid_search_cv(library)(steps, work.grid, cv=folds_of(work, split), n_jobs=-1)
+    return _timed(lambda: search.fit(split.X, split.y), lambda found: Fitted(found.predict))
+
+
 JOBS: dict[str, Callable[[str, Workload, Split], Job]] = {
     job.__name__: job
-    for job in (script, elimination, pipeline, probabilities, labels, permutations, searchlight)
+    for job in (
+        *(script, elimination, pipeline, probabilities, labels, permutations, searchlight),
+        *(days, active_learning, text_search),
+    )
 }
 
 
@@ -163,6 +220,15 @@ def _peer(library: str, work: Workload) -> Any:
 
         return SVC(**_keywords(library, work))
     return getattr(svm, library)(**_keywords(library, work))
+
+
+def _linear_svc(library: str) -> Any:
+    return import_module("jaxsvm.estimators" if library == "jaxsvm" else "sklearn.svm").LinearSVC
+
+
+def _grid_search_cv(library: str) -> Any:
+    module = import_module("jaxsvm.estimators") if library == "jaxsvm" else model_selection
+    return module.GridSearchCV
 
 
 def _unproven(result: Any) -> dict[str, int]:

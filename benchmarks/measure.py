@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
 
 import numpy as np
@@ -28,6 +28,9 @@ from benchmarks.data import Split
 from benchmarks.workloads import WORKLOADS, Workload
 
 Record = dict[str, Any]
+Role = Literal["cold", "filling", "timed"]
+"""What a process is for: a call with an empty store of programs, one on other data that fills a
+store, or the calls that follow that."""
 SHORT = 2.0
 """A call under so many seconds is repeated three times, and the median counts."""
 LONG = 8.0
@@ -38,12 +41,15 @@ So does one of jaxsvm that is twice as long, which counts the loading of its pro
 def measure(request: Record) -> Record:
     """Return the record for a request: row, library, rows, limit, and a reference's problem."""
     with tempfile.TemporaryDirectory() as folder:
-        if request["library"] != "jaxsvm" or _workload(request).whole_process:
-            return _in_new_process(request, folder)
-        cold = _in_new_process(request, folder, fills=True)
-        if cold["failed"] or "first" not in cold:
-            return cold | {"first": None}
-        record = _in_new_process(request, folder) | {"cold": cold["first"]}
+        if request["library"] != "jaxsvm":
+            return _in_new_process(request, folder, "timed")
+        cold = _in_new_process(request, folder, "cold")
+    if cold["failed"] or "first" not in cold:
+        return cold | {"first": None}
+    with tempfile.TemporaryDirectory() as folder:
+        if _in_new_process(request, folder, "filling")["failed"]:
+            return cold | {"first": None, "failed": True}
+        record = _in_new_process(request, folder, "timed") | {"cold": cold["first"]}
     if "prediction" in record and "prediction" in cold:
         record["prediction"]["cold"] = cold["prediction"].get("first")
     return record
@@ -54,7 +60,7 @@ def _workload(request: Record) -> Workload:
     return replace(work, parts=min(work.parts, request["rows"] or work.parts))
 
 
-def _in_new_process(request: Record, folder: str, fills: bool = False) -> Record:
+def _in_new_process(request: Record, folder: str, role: Role) -> Record:
     """Run a request with its temporary files and its store of programs in a folder."""
     environment = os.environ | {
         "TMPDIR": folder,  # so that a run that is cut short leaves no files
@@ -67,7 +73,7 @@ def _in_new_process(request: Record, folder: str, fills: bool = False) -> Record
         environment["JAX_PLATFORMS"] = "cpu"
     notes, memory = Path(folder, "notes"), []
     notes.write_text("")
-    command = [sys.executable, "-m", __name__, json.dumps([request, fills]), str(notes)]
+    command = [sys.executable, "-m", __name__, json.dumps([request, role]), str(notes)]
     process = psutil.Popen(
         command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
     )
@@ -109,13 +115,14 @@ def _warm(call: Callable[[], Any]) -> float:
     return statistics.median([first, *(_clock(call, 0)[0] for _ in range(repeats))])
 
 
-def _notes(request: Record, fills: bool) -> Iterator[Record]:
+def _notes(request: Record, role: Role) -> Iterator[Record]:
     """Yield figures as soon as they are known, since the limit may strike at any call.
 
-    A process that `fills` the store of programs makes each call once, and judges nothing.
+    Only the timed process repeats a call, and judges its result.
     """
     work, library, limit = _workload(request), request["library"], request["limit"]
     split, peer = work.load().first(request["rows"]), library != "jaxsvm"
+    timed, split = role == "timed", split.earlier() if role == "filling" else split
     work, split, copies = _peer_share(work, split) if peer else (work, split, 1)
     if library == "reference":
         yield {"bound": _clock(lambda: objectives.reference(request["problem"], split), limit)[1]}
@@ -130,26 +137,23 @@ def _notes(request: Record, fills: bool) -> Iterator[Record]:
         "start": time.time(),
     }
     first, describe = _clock(job, limit)
-    once = fills or one_fold or (peer and work.steps) or first > (LONG if peer else 2 * LONG)
-    if work.whole_process and not peer:  # that process found the store empty
-        yield {"cold": first}
-        once = False
+    once = not timed or one_fold or (peer and work.steps) or first > (LONG if peer else 2 * LONG)
     warm = first if once else _warm(job)
     yield {"end": time.time(), "held_after": _resident(psutil.Process())}
-    start_up, fitted = 0 if work.whole_process else first - warm, describe()
+    start_up, fitted = 0 if work.whole_process and peer else first - warm, describe()
     warm = copies * fitted.figures.pop("warm", warm)
     yield fitted.figures | {"first": start_up + warm, "warm": warm, "over": None}
-    if not fills:
+    if timed:
         yield objectives.evaluate(fitted, split)
         yield {} if peer else _own_figures(work, split, warm)
-    tested = split.X_test is not None and not (fills or (peer and work.sampled_class is not None))
+    tested = split.X_test is not None and timed and not (peer and work.sampled_class is not None)
     if fitted.predict and (work.predicts or tested):
         rows = split.X[:1] if split.X_test is None else split.X_test
         yield {"prediction": {"over": limit}}
         first, predicted = _clock(lambda: fitted.predict(rows), limit)
         if tested:
             yield {"score": np.mean(predicted == split.y_test)}
-        again = work.predicts and not fills and not (peer and first > LONG)
+        again = work.predicts and timed and not (peer and first > LONG)
         warm = _warm(lambda: fitted.predict(rows)) if again else first
         yield {"prediction": {"first": first, "warm": warm}}
 

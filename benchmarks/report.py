@@ -264,6 +264,8 @@ def _remarks(ours: Record) -> Iterator[str]:
             f"{ours['rate'] / ours['matmul']:.0%} of the machine's float32 matmul rate; "
             f"a whole call runs at {first:.0%} first and {warm:.0%} warm"
         )
+    if "days" in ours:
+        yield f"{ours['days_compiling']} of the {ours['days']} days of the first call compiled"
     if "growth" in ours:
         yield f"ten times the rows take {ours['growth']:.1f} times as long"
     if "one_shape" in ours:

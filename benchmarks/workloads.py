@@ -29,7 +29,7 @@ class Workload:
         predicts: The row that reports the time to predict the test set, or one row without one.
         grows: Whether a tenth of the rows is timed too.
         through: "functions", "estimators", "command", or a key of `jobs.JOBS`.
-        parts: How many shapes, permutations or data sets such a job has.
+        parts: How many shapes, permutations, data sets, days or fits such a job has.
         peer_parts: If not 0, peers run only so many, from which their time is extrapolated.
         gpu: Whether it runs on a GPU.
     """
@@ -106,7 +106,33 @@ ijcnn1 = partial(data.libsvm, "ijcnn1", "ijcnn1.t")
 letter = partial(data.libsvm, "letter.scale", "letter.scale.t", dense=True)
 fashion = partial(data.images, "fashion")
 
+
+def daily(
+    title: str, load: Callable[[], Split], peers: tuple[str, ...], **keywords: Any
+) -> Workload:
+    title = f"{title}, nine days of 2% more rows: a fit, and 4 C × 3 folds"
+    grid = {"C": powers(-4, -2, 0, 2)}
+    return Workload(title, load, peers, keywords, grid, folds=3, through="days", parts=9)
+
+
 CPU = {
+    "D1-dense": daily("a9a", adult, LINEAR_SVC),
+    "D1-sparse": daily("10,000 IMDB tf-idf", lambda: data.imdb().first(10_000), LINEAR_SVC),
+    "D1-rbf": daily("3,000 of a9a, RBF", partial(adult, 3000), SVC, **RBF),
+    "D2": Workload(
+        "active learning, 50 `LinearSVC` fits on 200 to 2,700 of 24,000 tf-idf rows",
+        lambda: data.imdb().tested_after(24_000),
+        LINEAR_SVC,
+        through="active_learning",
+        parts=50,
+    ),
+    "D3": Workload(
+        "`GridSearchCV` of tf-idf + `LinearSVC`, 4,000 reviews, 3 `min_df` × 4 C × 5 folds",
+        lambda: data.reviews().first(5000).tested_after(4000),
+        LINEAR_SVC,
+        grid={"tfidf__min_df": [1, 2, 5], "svc__C": [0.1, 0.3, 1, 3]},
+        through="text_search",
+    ),
     "G1": Workload(
         "CIFAR-10, 24 models by SGD",
         data.cifar10,

@@ -158,6 +158,15 @@ def embeddings(rows: int, features: int, classes: int) -> Split:
     return Split(normalize(X).astype(np.float32), y)
 
 
+def noisy_images() -> Split:
+    """Return float32 noise with the shape and the spread of `cifar10`, about ten faint patterns."""
+    rng = np.random.default_rng(0)
+    y = np.arange(51_000) % 10
+    X = 64 * rng.standard_normal((len(y), 3072), np.float32)
+    X += 2 * rng.standard_normal((10, 3072), np.float32)[y]
+    return Split(X, y).tested_after(50_000)
+
+
 def chessboard(rows: int) -> Split:
     """Return points on a 4 × 4 board, with the colour of their blurred square."""
     rng = np.random.default_rng(0)

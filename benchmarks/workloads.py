@@ -313,7 +313,9 @@ CPU = {
 }
 
 GPU = {
-    "H100-1": on_gpu(CPU["G1"]),
+    "H100-1": replace(
+        on_gpu(CPU["G1"]), title="24 models by SGD, 50,000 × 3,072", load=data.noisy_images
+    ),
     "H100-2": Workload(
         "Fashion-MNIST, 12 C × 5 folds × 10 classes", fashion, (), OVR, TWELVE, gpu=True
     ),

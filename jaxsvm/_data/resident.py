@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ SLIGHT_ENTRIES = 2**17
 """The host passes over so few numbers in far less time than a compile takes."""
 MEMORY_SHARE = 1 / 4
 """Rows go up only if, as float64, they take at most this share of the budget."""
+UPLOAD_PIECES = 32
 
 Scaling = tuple[np.ndarray, np.ndarray] | None
 
@@ -91,15 +93,14 @@ def hold(X: Any, placement: Placement) -> Any:
         return X
     if placement.platform != "gpu":  # a CPU shares the host's memory, and a TPU has no float64
         return np.asarray(X) if placement.on_cpu else X
-    device, whole = placement.local_device, X
+    device = placement.local_device
     if not (given and X.devices() == {device}):
         rows = len(X) if given else _padded_rows(len(X))
         fits = 8 * rows * X.shape[1] <= MEMORY_SHARE * placement.memory
         if not (fits and X.size > SLIGHT_ENTRIES and X.dtype.isnative and X.dtype.itemsize <= 8):
             return np.asarray(X)
-        whole = with_zeros(X, rows, axis=0)
     with jax.enable_x64(True):
-        array = jax.device_put(whole, device)
+        array = jax.device_put(X, device) if given else _upload(X, device)
     return Resident(array, placement, None if given else X, np.arange(len(X), dtype=np.int32))
 
 
@@ -129,6 +130,21 @@ def predicting_placement(X: Any) -> Placement | None:
     if isinstance(X, np.ndarray) and X.size > SLIGHT_ENTRIES and started():
         return Placement.choose(default_devices(), None, None)
     return None
+
+
+def _upload(X: np.ndarray, device: jax.Device) -> Array:
+    """Copy rows to a device, with their padding.
+
+    They go in pieces, which are copied side by side. The host pads only the last ones.
+    """
+    edges = np.linspace(0, _padded_rows(len(X)), UPLOAD_PIECES + 1).astype(int)
+    pieces = [with_zeros(X[start:stop], stop - start, axis=0) for start, stop in pairwise(edges)]
+    return _concatenate(jax.device_put(pieces, device))
+
+
+@compiled
+def _concatenate(pieces: list[Array]) -> Array:
+    return jnp.concatenate(pieces)
 
 
 def _padded_rows(count: int) -> int:

@@ -76,7 +76,12 @@ class Program:
         with self._lock:
             if (executable := self._executables.get(signature)) is None:
                 executable = self._executables[signature] = self._executable(leaves)
-        return executable(*leaves)
+        try:
+            return executable(*leaves)
+        except (TypeError, ValueError):  # it assumes something of its arguments that no key holds
+            with self._lock:
+                executable = self._executables[signature] = self._executable(leaves, reuse=False)
+            return executable(*leaves)
 
     def _flat(self) -> Callable[..., Any]:
         """Return a new function, of which JAX remembers nothing."""
@@ -88,8 +93,8 @@ class Program:
         flat.__name__ = function.__name__
         return flat
 
-    def _executable(self, leaves: Sequence[Any]) -> Callable[..., Any]:
-        """Load the code for arguments like these, or compile it."""
+    def _executable(self, leaves: Sequence[Any], reuse: bool = True) -> Callable[..., Any]:
+        """Load the code for arguments like these, or compile it and replace what is stored."""
         placed = {one for s in map(_sharding, leaves) if s for one in s.addressable_devices}
         device = min(placed, key=lambda one: one.id, default=None) or default_devices()[0]
         options = PLATFORM_OPTIONS.get(device.platform, {})
@@ -100,19 +105,19 @@ class Program:
             jitted = jax.jit(self.jitted.__wrapped__, compiler_options=_known(options, device))
             check_marks(jitted.lower(*leaves).compile())  # the call reuses this compile
             return jitted
-        if entry not in self._executables:
-            self._executables[entry] = store.load(entry, device) or store.compile_into(
-                entry,
-                jax.jit(self._flat(), compiler_options=_known(options, device)).lower(*leaves),
-            )
-        return self._executables[entry]
+        executable = (self._executables.get(entry) or store.load(entry, device)) if reuse else None
+        if executable is None:
+            jitted = jax.jit(self._flat(), compiler_options=_known(options, device))
+            executable = store.compile_into(entry, jitted.lower(*leaves))
+        self._executables[entry] = executable
+        return executable
 
     def _entry(self, leaves: Sequence[Any], device: Any, options: dict[str, Any]) -> Path | None:
         if not jax.config.values["jax_enable_compilation_cache"]:
             return None
         types = [(str(one.dtype), one.weak_type) for one in map(jax.typeof, leaves)]
-        shardings = [repr(_sharding(leaf)) for leaf in leaves]
-        key = fingerprint((self._description, types, shardings, options), device)
+        formats = [repr(_format(leaf)) for leaf in leaves]
+        key = fingerprint((self._description, types, formats, options), device)
         return store.entry(key) if key else None
 
 
@@ -129,8 +134,14 @@ def _needs_jit() -> bool:
 def _kind(leaf: Any) -> Any:
     """Return what, besides its shape, an executable assumes of an argument."""
     if hasattr(leaf, "committed"):
-        return leaf.dtype, getattr(leaf, "weak_type", False), leaf.committed and leaf.sharding
-    return (leaf.dtype, False, False) if hasattr(leaf, "dtype") else type(leaf)
+        return leaf.dtype, getattr(leaf, "weak_type", False), _format(leaf)
+    return (leaf.dtype, False, None) if hasattr(leaf, "dtype") else type(leaf)
+
+
+def _format(leaf: Any) -> Any:
+    """Return a committed array's sharding, and the layout of a matrix, which DLPack can change."""
+    sharding = _sharding(leaf)
+    return leaf.format if sharding and leaf.ndim > 1 else sharding
 
 
 def _sharding(leaf: Any) -> Any:

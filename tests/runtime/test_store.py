@@ -15,6 +15,7 @@ import numpy as np
 import optax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
+from jax.experimental.layout import Format, Layout
 from numpy.testing import assert_allclose
 
 import jaxsvm
@@ -90,6 +91,27 @@ def test_one_process_tells_precisions_apart(folder):
     for double in (False, True, False):
         with jax.enable_x64(double):
             assert values(POLY, np.ones(3)).dtype == (np.float64 if double else np.float32)
+
+
+def test_column_major_rows_do_not_spoil_the_programs_of_row_major_ones(folder, compiles):
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    by_rows = jax.device_put(matrix, jax.devices()[0])
+    by_columns = jax.device_put(matrix, Format(Layout((1, 0)), by_rows.sharding))
+    for table in by_columns, by_rows:
+        check_anew(table=table)
+    compiles.clear()
+    results = [values(POLY, table) for table in (by_columns, by_rows, by_columns)]
+    assert not compiles
+    assert_allclose(results, [(0.5 * matrix + 1) ** 2] * 3)
+
+
+def test_a_stored_program_that_refuses_its_arguments_is_compiled_again(folder, monkeypatch):
+    monkeypatch.setattr(programs, "fingerprint", lambda *_: "one key for all")
+    check_anew()
+    (path,) = folder.iterdir()
+    stale = path.read_bytes()
+    check_anew(table=TABLE[:2])
+    assert path.read_bytes() != stale
 
 
 DAMAGE = {

@@ -238,8 +238,8 @@ def _dual(
 
     share: Scalar = 1.0
     if model.weights is not None:
-        pull, ratio = problem.operator.adjoint(coefficients), problem.operator.roundoff_ratio
-        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray, ratio)
+        pull, accurate = problem.operator.adjoint(coefficients), problem.operator.accurate
+        errors = 0.0 if noise is None else sizes.adjoint(coefficients, stray, accurate)
         share, gain, error = problem.penalty.best_response(model.weights, pull, errors)
     else:  # the weights of the two sets of coefficients are at most so far apart
         apart, error = sizes.length(coefficients - own), 0 * penalty

@@ -33,7 +33,7 @@ class ComponentwiseMagnitudes(Magnitudes):
     def linear_scores(self, weights: Array) -> Array:
         return self.error * (jnp.abs(weights) @ self.entries.T).max(axis=0)
 
-    def adjoint(self, coefficients: Array, stray: Array, roundoff_ratio: float) -> Array:
+    def adjoint(self, coefficients: Array, stray: Array, accurate: bool) -> Array:
         sums = jnp.abs(coefficients) @ self.entries
         longest = self.entries.max(axis=0, keepdims=True)
         return (self.error + 2 * len(self.entries) * UNIT) * sums + stray * longest

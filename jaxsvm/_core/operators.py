@@ -24,8 +24,8 @@ def product(subscripts: str, a: Array, b: Array) -> Array:
 class Operator:
     """Rows X. A kernel's rows have no explicit features, and offer only X Xᵀ."""
 
-    roundoff_ratio: float = 1.0
-    """The round-off of `adjoint` and `total` in a proof, as a share of float64's."""
+    accurate: bool = False
+    """Whether `adjoint` and `total` are accurate sums, which round far less than plain ones."""
 
     @property
     def width(self) -> int | None:
@@ -182,7 +182,7 @@ class Known(Operator):
     products: Array
     pull: Array | None = None
     sums: Array | None = None
-    roundoff_ratio: float = static(default=1.0)
+    accurate: bool = static(default=False)
 
     @property
     def width(self) -> int | None:

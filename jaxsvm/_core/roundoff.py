@@ -16,6 +16,17 @@ from jaxsvm._core.pytrees import Scalar, pytree
 
 UNIT = 1.01 * float(np.finfo(np.float64).eps) / 2
 """The unit round-off of float64, with room for the terms of higher order."""
+HEAD_BITS = 26
+"""The bits of each factor that an accurate sum multiplies without any rounding."""
+
+
+def accurate_roundings(terms: Scalar) -> Scalar:
+    """Bound the error of a sum from `_data/accurate.py`, in units of `UNIT`.
+
+    The result rounds once. The rest is a plain sum over the two factors' tails, each of which is
+    at most √terms × 2^(1 − HEAD_BITS) as long as its factor.
+    """
+    return 1 + terms**1.5 * 2.0 ** (2 - HEAD_BITS)
 
 
 @pytree
@@ -68,11 +79,12 @@ class Magnitudes:
             return self.offset * jnp.sqrt(2 * jnp.abs(penalty)) + self.level
         return jnp.abs(weights * jnp.reshape(self.offset, (1, -1))).sum(axis=1).max() + self.level
 
-    def adjoint(self, coefficients: Array, stray: Array, roundoff_ratio: float) -> Array:
-        """Bound the error of c X, where c may be off by `stray` in all. See `Operator`'s ratio."""
+    def adjoint(self, coefficients: Array, stray: Array, accurate: bool) -> Array:
+        """Bound the error of c X, where c may be off by `stray` in all. See `Operator.accurate`."""
         assert self.columns is not None
         sizes = jnp.linalg.norm(coefficients, axis=1, keepdims=True) * len(self.rows) ** 0.5
-        roundings = 2 * _terms(coefficients) * roundoff_ratio + len(coefficients) + 1
+        terms = _terms(coefficients)
+        roundings = 2 * (accurate_roundings(terms) if accurate else terms) + len(coefficients) + 1
         errors = (self.error + roundings * UNIT) * sizes + stray * self.rows.max()
         return errors * self.columns[None]
 

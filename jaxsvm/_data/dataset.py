@@ -14,7 +14,8 @@ import scipy.sparse
 
 from jaxsvm._core.kernels import FORMULAS, Kernel
 from jaxsvm._core.operators import Dense
-from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._core.roundoff import UNIT, Magnitudes, accurate_roundings
+from jaxsvm._data.accurate import accurate_sum
 from jaxsvm._data.blocks import (
     Matrix,
     as_floats,
@@ -152,7 +153,7 @@ class Dataset:
 
     def offset_errors(self, width: int) -> np.ndarray:
         """Return `Magnitudes.offset` for explicit rows, as `linear_model` undoes the centring."""
-        error = 2 * UNIT + len(self.offset) * float(np.finfo(np.longdouble).eps)
+        error = (2 + accurate_roundings(len(self.offset))) * UNIT
         return error * np.abs(with_zeros(self.offset, width))
 
     def linear_model(
@@ -163,8 +164,7 @@ class Dataset:
         The features are the weights' last axis.
         """
         moved = np.flatnonzero(self.offset != 0)
-        shift = weights[..., moved].astype(np.longdouble) @ self.offset[moved]
-        bias = (bias - shift).astype(np.float64)
+        bias = bias - accurate_sum(weights[..., moved] * self.offset[moved])
         if self.columns is None:
             return weights[..., :width], bias
         whole = np.zeros((*weights.shape[:-1], width))
@@ -200,15 +200,11 @@ class Dataset:
         return map_rows(shifted_times, self.X, rows, self.offset, weights.T).T
 
     def adjoint(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features).
-
-        Coefficients in long doubles give a sum in those, which only the host can take.
-        """
+        """Return Σ cᵢxᵢ over some rows in float64, shape (outputs, features)."""
         if not self.sparse:
             total = np.zeros((len(coefficients), self.X.shape[1]))
             for own in row_blocks(self.X, len(rows)):
                 block = self.X[rows[own]]
-                block = as_floats(block) if coefficients.dtype == np.longdouble else block
                 total = total + evaluate(shifted, block, self.offset, weights=coefficients[:, own])
             return total
         X = take_rows(self.X, rows)

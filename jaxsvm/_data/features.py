@@ -7,8 +7,9 @@ Its weights v stand for w = Tv. Its penalty ‖v‖² is then ‖w‖² + the sc
 
 import math
 from dataclasses import dataclass
+from decimal import Context, Decimal, localcontext
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, SupportsFloat
 
 import numpy as np
 import scipy.linalg
@@ -17,11 +18,13 @@ import scipy.sparse
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.polynomial import Monomials
 from jaxsvm._core.roundoff import UNIT
+from jaxsvm._data.accurate import split
 from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
 
 SAMPLE = 4096
 """The directions are measured on about so many rows."""
-LONG = np.longdouble
+DIGITS = 40
+"""The decimal digits in which the features are expanded: more than two float64 numbers hold."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,10 @@ class Features:
         # Unlike an eigendecomposition, QR is as exact for the short columns as for the long.
         triangle = np.linalg.qr(np.concatenate([self._measured / cap, identity]), mode="r")
         basis = scipy.linalg.solve_triangular(triangle, identity)
-        polynomials = (self._expansion @ basis.astype(LONG)).astype(np.float64)
-        cancelled = abs(self._expansion).astype(np.float64) @ np.abs(basis)
+        polynomials, cancelled = self._polynomials(basis)
         if self.intercept:
             polynomials[0], cancelled[0] = -self._mean[1:] @ polynomials[1:], 0
-        bounds = np.abs(polynomials) + cancelled * float(np.finfo(LONG).eps / np.finfo(float).eps)
+        bounds = np.abs(polynomials) + cancelled
 
         rows, sizes = np.empty((2, self.X.shape[0], len(basis)))
         for block in row_blocks(rows):
@@ -84,6 +86,22 @@ class Features:
         # Four sums round: those of the polynomials, of Z, of a model's polynomial, of its scores.
         error = 4 * (len(polynomials) + 4 * self.kernel.degree) * UNIT
         return Capped(rows, sizes, error, basis, polynomials)
+
+    def _polynomials(self, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the expansion times a basis, and the summed sizes of the terms that round in it.
+
+        The terms cancel by many digits, so most of each is multiplied exactly, as a head.
+        """
+        expansion, remainder = self._expansion
+        # A long feature has a short row in the basis. Evening them out puts both in the heads.
+        scales = np.ldexp(1.0, np.frexp(abs(expansion).sum(axis=0))[1])
+        expansion, remainder = expansion * (1 / scales), remainder * (1 / scales)
+        basis = basis * scales[:, None]
+        heads, tails = (part.T for part in split(expansion.T.tocsr()))
+        basis_heads, basis_tails = split(basis)
+        rest = heads @ basis_tails + (tails + remainder) @ basis
+        inexact = abs(tails) + UNIT * abs(expansion)  # the latter bounds the remainder
+        return heads @ basis_heads + rest, abs(heads) @ abs(basis_tails) + inexact @ abs(basis)
 
     @cached_property
     def _sample(self) -> np.ndarray:
@@ -98,14 +116,17 @@ class Features:
         """A matrix whose products with itself are the features' mean products."""
         values = self.monomials.of(self._sample) - self.intercept * self._mean
         triangle = np.linalg.qr(values / math.sqrt(len(values)), mode="r")
-        return triangle @ self._expansion.astype(np.float64)
+        return triangle @ self._expansion[0]
 
     @cached_property
-    def _expansion(self) -> scipy.sparse.csr_array:
+    def _expansion(self) -> tuple[scipy.sparse.csr_array, scipy.sparse.csr_array]:
         """Each feature as a sum of monomials, by the binomial theorem. Shape (monomials, features).
 
         A feature is a product of `degree` entries of (√coef0, √gamma x), times the root of the
         number of its orders. With an intercept, the constant feature has no weight and is left out.
+
+        Returns:
+            The coefficients in float64, and the remainders that rounding to it leaves.
         """
         monomials, kernel = self.monomials, self.kernel
         places = np.arange(len(monomials.centre) + 1)
@@ -117,14 +138,36 @@ class Features:
             divides &= powers[:, place, None] <= features[:, place]
         down, across = np.nonzero(divides)
 
-        factorials = np.cumprod(np.arange(kernel.degree + 1).clip(min=1).astype(LONG))
-        squares = np.array([kernel.coef0, *[kernel.gamma] * (len(places) - 1)], LONG)
-        heights = np.sqrt(factorials[-1] * (squares**features / factorials[features]).prod(axis=1))
-        whole, kept = features[across, 1:], powers[down, 1:]
-        terms = factorials[whole] / (factorials[kept] * factorials[whole - kept])
-        terms *= monomials.centre.astype(LONG) ** (whole - kept) * monomials.spread**kept
-        entries = heights[across] * terms.prod(axis=1), (down, across)
-        return scipy.sparse.csr_array(entries, shape=divides.shape)
+        degree, inputs = kernel.degree, places[:-1]
+        with localcontext(Context(DIGITS)):
+            squares = np.array([_powers(kernel.coef0, degree), _powers(kernel.gamma, degree)])
+            roots = np.sqrt(squares / [math.factorial(power) for power in range(degree + 1)])
+            orders = Decimal(math.factorial(degree)).sqrt()
+            heights = orders * roots[places.clip(max=1), features].prod(axis=1)
+            both = zip(monomials.centre, monomials.spread, strict=True)
+            terms = np.array([_binomial_terms(centre, spread, degree) for centre, spread in both])
+            entries = terms[inputs, features[across, 1:], powers[down, 1:]].prod(axis=1)
+            entries *= heights[across]
+            rounded = entries.astype(np.float64)
+            remainders = (entries - [*map(Decimal, rounded)]).astype(np.float64)
+        return (
+            scipy.sparse.csr_array((rounded, (down, across)), shape=divides.shape),
+            scipy.sparse.csr_array((remainders, (down, across)), shape=divides.shape),
+        )
+
+
+def _powers(base: SupportsFloat, degree: int) -> np.ndarray:
+    """Return the powers 0 to `degree` of a number, as decimals."""
+    return np.cumprod(np.array([Decimal(1), *[Decimal(float(base))] * degree]))
+
+
+def _binomial_terms(centre: float, spread: float, degree: int) -> np.ndarray:
+    """Return the coefficient of zᵏ in (centre + spread z)ⁿ at [n, k], as decimals."""
+    terms = np.full((degree + 1, degree + 1), Decimal(0))
+    terms[0, 0] = Decimal(1)
+    for n in range(degree):
+        terms[n + 1] = Decimal(centre) * terms[n] + Decimal(spread) * np.roll(terms[n], 1)
+    return terms
 
 
 class LinearFeatures(Features):

@@ -12,7 +12,9 @@ from jaxsvm._core.operators import Dense, Known, Operator, Widened
 from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import assign, index
 from jaxsvm._core.roundoff import UNIT, Magnitudes
+from jaxsvm._data.accurate import accurate_adjoint, accurate_sum
 from jaxsvm._data.dataset import FLOAT64
+from jaxsvm._data.padding import with_zeros
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.progress import Progress
@@ -80,8 +82,8 @@ def _exact_rows(
 ) -> tuple[Any, Magnitudes]:
     """Return the rows for products in float64, or None if the host must take those."""
     representation = batch.plan.representation
-    long_sums = batch.plan.job.raw and batch.plan.shape.width is not None  # in long doubles
-    if batch.plan.holds_exact_copy and not long_sums:
+    accurate = batch.plan.job.raw and batch.plan.shape.width is not None  # as `_known` sums
+    if batch.plan.holds_exact_copy and not accurate:
         return batch.operator(replace(stage, double=True), placement)
     if representation is Representation.WORKING_SETS or (
         representation is Representation.GRAM and not stage.double
@@ -91,7 +93,7 @@ def _exact_rows(
         stage = replace(stage, double=True)  # the devices have no float64
     with batch.scope(stage.double) as own:
         operator, magnitudes = batch.operator(stage, own)
-    if representation is Representation.SPARSE or long_sums:
+    if representation is Representation.SPARSE or accurate:
         return None, replace(magnitudes, error=UNIT)
     if stage.double or not isinstance(operator, Dense):
         return operator, magnitudes
@@ -113,12 +115,14 @@ def _known(batch: Batch, model: Any) -> Operator:
     weights, features = model.weights.reshape(len(coefficients), -1), dataset.X.shape[1]
     scores[:, batch.real] = dataset.scores(rows, weights[:, :features])  # the rest is padding
     # The dual holds the square of a sum over all rows, whose terms in a raw column are huge.
-    coefficients = coefficients.astype(np.longdouble if batch.plan.job.raw else FLOAT64)
-    pull = np.zeros(model.weights.shape)
-    pull[..., :features] = dataset.adjoint(rows, coefficients).reshape(*shape[:2], features)
-    sums = coefficients.sum(axis=1).astype(FLOAT64).reshape(shape[:2])
-    roundoff_ratio = float(np.finfo(coefficients.dtype).eps / np.finfo(FLOAT64).eps)
-    return Known(scores.reshape(shape), pull, sums, roundoff_ratio)  # type: ignore[arg-type]
+    accurate = batch.plan.job.raw
+    if accurate:
+        adjoint = accurate_adjoint(coefficients, dataset.X, rows, dataset.offset)
+        sums = accurate_sum(coefficients)
+    else:
+        adjoint, sums = dataset.adjoint(rows, coefficients), coefficients.sum(axis=1)
+    pull = with_zeros(adjoint, weights.shape[1]).reshape(model.weights.shape)
+    return Known(scores.reshape(shape), pull, sums.reshape(shape[:2]), accurate)  # type: ignore[arg-type]
 
 
 def _prove(shared: Shared, arguments: tuple[Cell, Solution]) -> Solution:

@@ -1,15 +1,20 @@
 """A gap is a proof, also where a few rows are far from the others."""
 
+from fractions import Fraction
+
 import numpy as np
 import oracle
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
 from jaxsvm import fit, solve
+from jaxsvm._core.roundoff import UNIT, accurate_roundings
+from jaxsvm._data import accurate
 
 RBF = {"kernel": "rbf", "gamma": 0.1, "C": 10}
 
@@ -87,3 +92,38 @@ def test_sparse_bytes_give_the_float_result(keywords):
     X = scipy.sparse.random_array((60, 600), density=0.03, format="csr", rng=0)
     X, y = (255 * X).astype(np.uint8), np.arange(60) % 2
     oracle.assert_proven(fit(X, y, **keywords), X, y, **keywords)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_accurate_sums_are_within_their_bound_of_exact_fractions(container, monkeypatch):
+    monkeypatch.setattr(accurate, "blocks_of", lambda *_: [slice(0, 700), slice(700, None)])
+    rng, exact = np.random.default_rng(0), np.vectorize(Fraction)
+    X = rng.uniform(1, 2, (2000, 3)) * [1e12, 1, 1e-9]
+    coefficients = rng.uniform(99, 100, (2, 2000)) * np.repeat([1, -1], 1000)
+    coefficients[1, 0] = 1e9
+    adjoint = accurate.accurate_adjoint(coefficients, container(X), np.arange(2000), np.zeros(3))
+    sums = accurate.accurate_sum(coefficients)
+    lengths = np.outer(np.linalg.norm(coefficients, axis=1), np.linalg.norm(X, axis=0))
+    for found, true, sizes in [
+        (adjoint, exact(coefficients) @ exact(X), lengths),
+        (sums, exact(coefficients).sum(axis=1), abs(coefficients).sum(axis=1)),
+    ]:
+        # The one rounding that the bound starts from is that of the result itself.
+        bound = UNIT * (abs(found) + (accurate_roundings(2000) - 1) * sizes)
+        assert (abs(exact(found) - true) <= bound).all()
+
+
+def test_milliseconds_are_proven_where_long_doubles_are_only_doubles(monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.uniform(size=5000), rng.normal(size=(5000, 7))]
+    y = X[:, 0] + X[:, 1] + rng.normal(size=5000) > 0.5
+    timed = np.c_[1.7e12 + 3.15e10 * X[:, 0], X[:, 1:]]
+    model = fit(timed, y, C=100)
+    losses = np.maximum(0, 1 - (2 * y - 1) * (timed @ model.weights + model.bias))
+    assert model.converged
+    assert model.objective == pytest.approx(model.weights @ model.weights / 2 + 100 * losses.sum())
+    # At this C the penalty is a few millionths of the objective, so a linear program gives that.
+    pulls = ((2 * y - 1)[:, None] * np.c_[X, np.ones(5000)]).T
+    least = -linprog(-np.ones(5000), A_eq=pulls, b_eq=np.zeros(9), bounds=(0, 100)).fun
+    assert least <= model.objective <= least * (1 + model.gap + 1e-5)

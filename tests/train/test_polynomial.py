@@ -24,9 +24,9 @@ def raw(X):
     return X[:, :2] * [1e5, 1e7] + [1e6, 1e8]
 
 
-def least_loss(X, signs):
-    """The least hinge loss of any quadratic. On raw rows, the penalty adds next to nothing."""
-    margins = signs[:, None] * PolynomialFeatures(2).fit_transform(X[:, :2])
+def least_loss(X, signs, degree=2):
+    """The least hinge loss of any polynomial. On raw rows, the penalty adds next to nothing."""
+    margins = signs[:, None] * PolynomialFeatures(degree).fit_transform(X[:, :2])
     rows, width = margins.shape
     costs, bounds = np.r_[np.zeros(width), np.ones(rows)], [(None, None)] * width
     return linprog(
@@ -58,6 +58,15 @@ def test_a_linear_model_is_proven_on_nanoseconds_since_1970(two, form):
     assert model.converged
     assert model.objective == pytest.approx(model.weights @ model.weights / 2 + losses.sum())
     assert model.objective == pytest.approx(least.objective, rel=model.gap + 1e-6)
+
+
+def test_a_high_degree_far_from_the_origin_is_proven(two):
+    """The terms of the features cancel by more digits than even a long double has."""
+    X, y = two[0][:, :2], two[1]
+    model, signs = fit(X + 1e5, y, **POLY | {"degree": 4}), 2 * y - 1
+    loss = np.maximum(0, 1 - signs * model.decision_function(X + 1e5)).sum()
+    assert model.converged
+    assert least_loss(X, signs, degree=4) <= loss <= model.objective
 
 
 def test_a_model_cut_short_claims_no_more_than_is_true(two):

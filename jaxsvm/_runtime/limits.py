@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 ROOT = Path("/")
-ASSUMED_MEMORY = 16e9
-"""The bytes of a machine that does not say how many it has."""
 
 
 def cores() -> int:
@@ -19,13 +19,29 @@ def cores() -> int:
     return min([visible or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
+def memory() -> int:
+    """Return the bytes of the machine, or what a container or `ulimit` leaves if that is less."""
+    return min([_physical_memory(), *_left_by_ulimit()])
+
+
 @cache
-def memory() -> float:
-    """Return the bytes of the machine, or the process's limit if that is less."""
-    posix = os.name == "posix"
-    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if posix else ASSUMED_MEMORY
+def _physical_memory() -> int:
     limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([whole, *(limit for (limit,) in limits)])
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def _left_by_ulimit() -> Iterator[int]:
+    """Yield the bytes that `ulimit -v` and `ulimit -d` leave, on systems that enforce them.
+
+    They count all that is mapped, of which libraries and threads alone take over a gigabyte.
+    """
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return
+    process = psutil.Process()
+    for resource, usage in (psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data"):
+        limit, _ = process.rlimit(resource)
+        if limit != psutil.RLIM_INFINITY:
+            yield max(limit - getattr(process.memory_info(), usage), 1)
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

@@ -1,17 +1,21 @@
 """Forks, containers, and the settings that callers keep for their own JAX code."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxsvm import fit, grid_search
+from jaxsvm import DualAscent, fit, grid_search
 from jaxsvm._runtime import limits
 from jaxsvm._runtime.devices import Placement
 from jaxsvm.estimators import SVC
@@ -143,7 +147,7 @@ CONTAINERS = {
 @pytest.mark.parametrize("version", CONTAINERS)
 def test_the_limits_of_a_container_hold(tmp_path, monkeypatch, version):
     monkeypatch.setattr(limits, "ROOT", tmp_path)
-    monkeypatch.setattr(limits, "memory", limits.memory.__wrapped__)  # past its cache
+    monkeypatch.setattr(limits, "_physical_memory", limits._physical_memory.__wrapped__)  # uncached
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert limits.cores() == 64
     for name, text in CONTAINERS[version].items():
@@ -151,6 +155,35 @@ def test_the_limits_of_a_container_hold(tmp_path, monkeypatch, version):
         (tmp_path / name).write_text(text)
     assert limits.cores() == 3
     assert Placement.choose(jax.devices("cpu")[:1], None, None).memory == 2e8
+
+
+def refused_budget():
+    """Return the megabytes that a fit may use, from its refusal of a matrix of 10 GB."""
+    X = np.arange(50_000.0)[:, None]
+    with pytest.raises(MemoryError, match="the budget is") as refusal:
+        fit(X, X[:, 0] % 2, kernel="rbf", solver=DualAscent(optax.sgd))
+    return float(re.search(r"budget is ([\d.]+) MB", str(refusal.value))[1])
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_AS"), reason="enforces ulimit")
+@pytest.mark.parametrize(("name", "usage"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_the_budget_is_half_of_what_ulimit_leaves(on_cpu, name, usage):
+    process, resource = psutil.Process(), getattr(psutil, name)
+    soft, hard = process.rlimit(resource)
+    process.rlimit(resource, (getattr(process.memory_info(), usage) + 1_600_000_000, hard))
+    try:
+        assert refused_budget() == pytest.approx(800, abs=50)
+    finally:
+        process.rlimit(resource, (soft, hard))
+
+
+def test_a_system_without_sysconf_or_ulimit_gets_half_of_its_memory(on_cpu, tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "sysconf", raising=False)
+    monkeypatch.delattr(psutil, "RLIMIT_AS", raising=False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**9))
+    monkeypatch.setattr(limits, "ROOT", tmp_path)
+    monkeypatch.setattr(limits, "_physical_memory", limits._physical_memory.__wrapped__)
+    assert refused_budget() == 500
 
 
 def test_a_default_fit_imports_no_optax():

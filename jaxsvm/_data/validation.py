@@ -292,7 +292,7 @@ def _column(y: Any, rows: int) -> np.ndarray:
 
 
 def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes = np.unique(labels)
     if len(classes) < 2:
         raise ValueError(f"y holds only one class ({classes[0]}); a classifier needs at least two")
     fractional = classes.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any()
@@ -302,7 +302,9 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"numbers or text, at most {MOST_CLASSES} of them. "
             "For regression use loss='epsilon_insensitive'"
         )
-    return classes, codes.reshape(labels.shape)
+    if labels.ndim == 2:  # a table of two labels, which may be as large as X
+        return classes, (labels == classes[1]).view(np.int8)
+    return classes, np.searchsorted(classes, labels)
 
 
 def _sums(block: Any) -> Any:

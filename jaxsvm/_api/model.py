@@ -268,11 +268,15 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         bias = polynomial.scores(np.zeros((1, data.X.shape[1])))[0] * settings.fit_intercept
     column = (..., 0) if len(bias) == 1 else (..., slice(None))
     vectors = None if linear or settings.kernel == "precomputed" else trained.X[support]
+    # A view would keep the other runs alive, and a copy would hold a lone model twice.
+    copy = True if len(trained.settings) > 1 else None
+    if len(support) < coefficients.shape[1] or copy:
+        coefficients = coefficients[:, support]
     return Model(
-        weights=weights[column].copy() if linear else None,
+        weights=np.array(weights[column], copy=copy) if linear else None,
         bias=bias[column].copy(),
         support=support,
-        coefficients=coefficients[:, support].T[column],
+        coefficients=coefficients.T[column],
         support_classes=trained.y[run, support] if trained.multiclass == "ovo" else None,
         support_vectors=np.asarray(vectors) if isinstance(vectors, Resident) else vectors,
         kernel=None if linear else trained.kernel,

@@ -1,6 +1,6 @@
 """Whole models from one batch of runs: scaled, with a part for each target, and calibrated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.progress import Progress
 from jaxsvm._train.held import values_of
-from jaxsvm._train.plan import most_weights, run_values, search_batch
+from jaxsvm._train.plan import most_weights, target_batch
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
@@ -186,37 +186,62 @@ class Fitter:
             settings += fold_settings(settings[run], data, weights[folds[run]], inner)
             folds += own
 
-        trained = self._solve(data, Runs(settings, np.array(weights_of), folds), count)
-        fits = Fits(
-            first_runs(trained, count), data, [failure(trained, run) for run in range(count)]
-        )
-        for run in range(count * probability):
-            reasons = [failure(trained, one) for one in helpers[run]]
-            usable = {k: one for k, one in enumerate(helpers[run]) if not reasons[k]}
-            # A fold of ν-SVC may lack a class or a margin, and then the others calibrate alone.
-            if any(reasons) and not (settings[run].nu_svc and usable):
-                why = f"in a fold that calibrates it, {next(filter(None, reasons))}"
-                fits.failures[run] = fits.failures[run] or why
-            if not fits.failures[run]:
-                fold = folds[run]
-                fits.calibrations[run] = calibrate(
-                    trained, data, usable, dealt[fold], weights[fold]
-                )
-                fits.calibration_gaps[run] = max(map(trained.gap, usable.values()))
-        return fits
+        def finish(trained: Trained, data: Data) -> Fits:
+            fits = Fits(
+                first_runs(trained, count), data, [failure(trained, run) for run in range(count)]
+            )
+            for run in range(count * probability):
+                reasons = [failure(trained, one) for one in helpers[run]]
+                usable = {k: one for k, one in enumerate(helpers[run]) if not reasons[k]}
+                # A fold of ν-SVC may lack a class or a margin, and then the others calibrate alone.
+                if any(reasons) and not (settings[run].nu_svc and usable):
+                    why = f"in a fold that calibrates it, {next(filter(None, reasons))}"
+                    fits.failures[run] = fits.failures[run] or why
+                if not fits.failures[run]:
+                    fold = folds[run]
+                    fits.calibrations[run] = calibrate(
+                        trained, data, usable, dealt[fold], weights[fold]
+                    )
+                    fits.calibration_gaps[run] = max(map(trained.gap, usable.values()))
+            return fits
+
+        together = Runs(settings, np.array(weights_of), folds)
+        if data.targets:
+            return self._on_targets(data, together, count, finish)
+        return finish(self._solve(data, together, count), data)
 
     def _solve(self, data: Data, runs: Runs, models: int) -> Trained:
-        """Train each run on each target. The first so many are models, and others calibrate."""
+        """Train runs on one target. The first so many are models, and the others calibrate."""
         trainer = self._trainer if data is self.data else self._trainer_of(data)
-        count, (rows, width) = len(runs.settings), data.X.shape
-        with self.progress.part(models / count / (data.targets or 1)):
-            if not data.targets:
-                return trainer.train(runs)
-            first = runs.settings[0]
-            values = count * run_values(rows, 1, most_weights(first.kernel, first.degree, width))
-            _, size = search_batch(values, rows, data.targets, self.placement)
-            batches = (data.y[:, start : start + size] for start in range(0, data.targets, size))
-            return joined([train_on_targets(trainer, runs, y, models) for y in batches])
+        with self.progress.part(models / len(runs.settings)):
+            return trainer.train(runs)
+
+    def _on_targets(
+        self, data: Data, runs: Runs, models: int, finish: Callable[[Trained, Data], Fits]
+    ) -> Fits:
+        """Train and `finish` runs on as many targets at a time as fit beside the models."""
+        trainer = self._trainer if data is self.data else self._trainer_of(data)
+        first, count, (rows, width) = runs.settings[0], len(runs.settings), data.X.shape
+        weights = most_weights(first.kernel, first.degree, width)
+        size = target_batch(data.targets, rows, weights, count, models, self.placement)
+        failures: list[str | None] = [None] * models
+        calibrations: dict[int, list[np.ndarray]] = {}
+        gaps: dict[int, float] = {}
+
+        def train(start: int) -> Trained:
+            some = replace(data, y=data.y[:, start : start + size])
+            fits = finish(train_on_targets(trainer, runs, some.y), some)
+            failures[:] = [old or new for old, new in zip(failures, fits.failures, strict=True)]
+            for run, gap in fits.calibration_gaps.items():
+                calibrations.setdefault(run, []).append(fits.calibrations[run])
+                gaps[run] = max(gap, gaps.get(run, gap))
+            return fits.trained
+
+        with self.progress.part(models / count / data.targets):
+            trained = joined(map(train, range(0, data.targets, size)), data.targets)
+        failures = [failure(trained, run) or reason for run, reason in enumerate(failures)]
+        whole = {run: np.concatenate(own) for run, own in calibrations.items() if not failures[run]}
+        return Fits(trained, data, failures, whole, {run: gaps[run] for run in whole})
 
     def _trainer_of(self, data: Data) -> Trainer:
         """A trainer's data has one target. Its runs bring the others."""

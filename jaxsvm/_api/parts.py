@@ -1,5 +1,6 @@
 """Regroup trained runs: give each a part for every target, or keep only some runs."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +22,8 @@ class _ByTarget(Trained):
         return "ovr"
 
 
-def train_on_targets(trainer: Trainer, runs: Runs, y: np.ndarray, models: int) -> Trained:
-    """Train a part for each column of y. After the first so many runs, keep only their scores."""
+def train_on_targets(trainer: Trainer, runs: Runs, y: np.ndarray) -> Trained:
+    """Train a part for each column of y."""
     count, targets = len(runs.settings), y.shape[1]
     settings = [one for one in runs.settings for _ in range(targets)]
     folds, vectors = np.repeat(runs.folds, targets), np.tile(np.arange(targets), count)
@@ -31,33 +32,45 @@ def train_on_targets(trainer: Trainer, runs: Runs, y: np.ndarray, models: int) -
     for name, part in _parts(trained):
         array = np.asarray(part)
         fields[name] = array.reshape(count, targets, *array.shape[2:])
-        if name in ("weights", "coefficients") and models < count:
-            fields[name] = fields[name][:models].copy()
     if trained.largest_nu is not None:
         fields["largest_nu"] = trained.largest_nu.reshape(count, targets).min(axis=1)
     return _ByTarget(**vars(trained) | fields)
 
 
-def joined(batches: list[Trained]) -> Trained:
-    """Join the parts of the same runs."""
-    first, steps = batches[0], max(one.histories.shape[1] for one in batches)
-    if len(batches) == 1:
-        return first
-    fields: dict[str, Any] = {
-        name: np.concatenate([getattr(one, name) for one in batches], axis=1)
-        for name, _ in _parts(first)
-    }
-    histories = [widened(one.histories, steps).reshape(*one.gaps.shape, steps) for one in batches]
-    fields["histories"] = np.concatenate(histories, axis=1).reshape(fields["gaps"].size, steps)
-    if first.largest_nu is not None:
-        fields["largest_nu"] = np.min([one.largest_nu for one in batches], axis=0)
-    return replace(first, plans=[plan for one in batches for plan in one.plans], **fields)
+def joined(batches: Iterable[Trained], targets: int) -> Trained:
+    """Join the same runs on so many targets, holding one batch of them at a time.
+
+    Scores are left out where weights give them again.
+    """
+    fields: dict[str, Any] = {"plans": []}
+    histories, largest_nu, start = [], [], 0
+    for batch in batches:
+        runs, count = batch.gaps.shape
+        if count == targets:
+            return batch
+        batch = batch if batch.weights is None else replace(batch, scores=None)
+        for name, part in _parts(batch):
+            if name not in fields:
+                fields[name] = np.empty((runs, targets, *part.shape[2:]), part.dtype)
+            fields[name][:, start : start + count] = part
+        start += count
+        fields["plans"] += batch.plans
+        histories.append(batch.histories)
+        largest_nu.append(batch.largest_nu)
+    steps = max(one.shape[1] for one in histories)
+    by_run = [widened(one, steps).reshape(runs, len(one) // runs, steps) for one in histories]
+    fields["histories"] = np.concatenate(by_run, axis=1).reshape(runs * targets, steps)
+    if batch.largest_nu is not None:
+        fields["largest_nu"] = np.min(np.array(largest_nu), axis=0)
+    return replace(batch, **fields)
 
 
 def first_runs(trained: Trained, count: int) -> Trained:
     """Return the first so many runs."""
     arrays: dict[str, Any] = {name: one[:count] for name, one in _parts(trained)}
     histories = trained.histories[: count * trained.gaps.shape[1]]
+    if trained.largest_nu is not None:
+        arrays["largest_nu"] = trained.largest_nu[:count]
     return replace(trained, settings=trained.settings[:count], histories=histories, **arrays)
 
 

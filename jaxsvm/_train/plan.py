@@ -126,12 +126,16 @@ SUPPORT_ENTRIES = 2**28
 """A GPU takes longer to read so many numbers than to launch the kernels that skip most of them."""
 HELD_BYTES = 16
 """The bytes for each number of a solution that stays on a GPU: as found, and as proven."""
+SOLUTION_BYTES = 24
+"""The same on the host, where it is also a start for the next stage, and is copied when proven."""
 THREAD_BYTES = 1e9
 """The budget that each thread needs beside its data. With less than twice this, only one works."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
-"""The results of a search that are held at once on a CPU. So many folds always train together."""
+"""The results of a search that are held at once on a CPU. So many folds train together if they fit."""
 SCORE_COPIES, WEIGHT_COPIES = 7, 3
 """While a model is gathered and scored, so many arrays are as large as its scores, or weights."""
+LABEL_COPIES = 12
+"""A target's own labels, centred, padded and laid out, take the room of so many more scores."""
 
 
 class Representation(StrEnum):
@@ -349,6 +353,16 @@ class Plan:
         copied = self.representation is not Representation.DENSE
         return HELD_BYTES * self.job.cells * values + 8 * copied * shape.entries
 
+    def cells_at_once(self) -> int:
+        """Return how many cells have their solutions on the host at once, beside all the models."""
+        job, shape, (outputs, constraints) = self.job, self.shape, self.shape.loss.shape
+        if not self.placement.on_cpu or job.cells == 1:
+            return job.cells
+        models = 8 * job.cells * outputs * (2 * job.rows + job.linear * job.features)
+        values = (constraints + 2 * outputs) * shape.rows + outputs * (shape.width or 0)
+        self.placement.require(models, f"holding {job.cells:,} models")
+        return max(1, int((self.placement.memory - models) / 4 / (SOLUTION_BYTES * values)))
+
     def narrowed(self, width: int, live: int, operations: float, idle: float) -> int:
         """Return the width to go on with, where only so many cells are left.
 
@@ -551,9 +565,25 @@ def search_batch(values: int, rows: int, folds: int, placement: Placement) -> tu
     """
     room = min(placement.memory / 4, SEARCH_BYTES * (1 if placement.on_cpu else 10))
     weights = 4 * 8 * rows  # a fold's weights exist in four copies
-    most = max(int(min(room / (4 * values + weights), SEARCH_RUNS)), FEWEST_FOLDS)
+    fewest = min(FEWEST_FOLDS, placement.memory / (8 * values + weights))
+    most = int(max(min(room / (4 * values + weights), SEARCH_RUNS), fewest, 1))
     together = math.ceil(folds / math.ceil(folds / most))
     return max(int(min(room / (4 * values), SEARCH_RUNS) / together), 1), together
+
+
+def target_batch(
+    targets: int, rows: int, weights: int, runs: int, models: int, placement: Placement
+) -> int:
+    """Return how many targets train at once in so many runs, of which some are kept as models.
+
+    For each target, a model holds its coefficients and its weights, or without weights its scores.
+    """
+    if placement.on_cpu:
+        kept = 8 * models * targets * (rows + (weights or rows))
+        placement.require(kept, f"a model of {targets:,} targets")
+        placement = replace(placement, memory=placement.memory - kept)
+    values = runs * (run_values(rows, 1, weights) + LABEL_COPIES * rows)
+    return search_batch(values, rows, targets, placement)[1]
 
 
 def _on_gram(job: Job) -> bool:

@@ -1,5 +1,7 @@
 """Many labels or regression targets on one X, against a scikit-learn model for each."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
@@ -91,6 +93,25 @@ def test_targets_that_do_not_fit_in_memory_together_give_the_same_model(labels):
     assert_allclose(many.decision_function(X), np.tile(few.decision_function(X), 4), atol=1e-4)
     assert_allclose(many.predict_proba(X)[:, 9:], many.predict_proba(X)[:, :3], atol=1e-4)
     assert [many.objective, many.history[-1]] == pytest.approx([4 * few.objective] * 2)
+
+
+def test_many_labels_stay_within_the_budget_or_are_refused():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    Y = np.tile(X[:, :2] + rng.normal(size=(500, 2)) > 0, 150)
+    table = 8 * Y.size  # the bytes of the model's coefficients
+    jaxsvm.fit(X, Y, memory=3 * table)  # compiling is no part of the budget
+    tracemalloc.start()
+    try:
+        model = jaxsvm.fit(X, Y, memory=3 * table)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * table
+    peer = OneVsRestClassifier(SVC(kernel="linear")).fit(X, Y[:, :2])
+    assert_allclose(model.decision_function(X), np.tile(peer.decision_function(X), 150), atol=0.05)
+    with pytest.raises(MemoryError, match="300 targets"):
+        jaxsvm.fit(X, Y, memory=table)
 
 
 def test_refusals(labels, amounts):

@@ -332,11 +332,12 @@ class Trainer:
                 alone.on_host() if plan.shape.width is None else alone, plan, rows, labels
             )
             on_parts = plan.representation is plans.Representation.WORKING_SETS
-            results = batch.blank(len(own))
             run = working_set.run if on_parts else pool.run
-            ran = solve_in_stages(run, batch, index(cells, own), results, progress, plan.stages)
-            add(batch.dataset, np.where(batch.real, batch.rows, -1)[None], own[None], results)
-            done.append((plan, ran))
+            for some in np.array_split(own, math.ceil(len(own) / plan.cells_at_once())):
+                found = batch.blank(len(some))
+                ran = solve_in_stages(run, batch, index(cells, some), found, progress, plan.stages)
+                add(batch.dataset, np.where(batch.real, batch.rows, -1)[None], some[None], found)
+                done.append((plan, ran))
 
         side_by_side(solve, unsolved, threads, progress)
         return done

@@ -50,8 +50,10 @@ def _lower(context: Any, *leaves: Any, function: Flat, results: Any) -> Any:
 
 
 def _batch(
-    leaves: Sequence[Array], axes: Sequence[int | None], *, function: Flat, results: Any
-) -> tuple[list[Array], list[int]]:
+    _: object, leaves: Sequence[Array], axes: Sequence[int | None], *, function: Flat, results: Any
+) -> tuple[list[Array], Sequence[int | None]]:
+    if all(axis is None for axis in axes):
+        return _call.bind(*leaves, function=function, results=results), [None] * len(results)
     size = next(one.shape[axis] for one, axis in zip(leaves, axes, strict=True) if axis is not None)
     stacked = tuple(jax.core.ShapedArray((size, *one.shape), one.dtype) for one in results)
     mapped = jax.vmap(function, tuple(axes))
@@ -63,4 +65,4 @@ _call.multiple_results = True
 _call.def_impl(_run)
 _call.def_abstract_eval(lambda *leaves, function, results: results)
 mlir.register_lowering(_call, _lower)
-batching.primitive_batchers[_call] = _batch
+batching.fancy_primitive_batchers[_call] = _batch

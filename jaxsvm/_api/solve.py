@@ -18,7 +18,10 @@ from jaxsvm._core.problem import Solution
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._core.sparse import Coordinates
 from jaxsvm._core.traced import Rows, as_rows, outputs, variance
+from jaxsvm._runtime.devices import host_device
+from jaxsvm._runtime.hosts import default_devices
 from jaxsvm._runtime.isolation import tracing
+from jaxsvm._runtime.precision import emulates_float64
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._solvers.cells import Cell
 from jaxsvm._train import plan
@@ -87,7 +90,9 @@ def solve(
 ) -> Solved:
     """Solve an SVM to a proven gap, inside any JAX transformation.
 
-    It works in float64, and proves the model after rounding it to the precision of X.
+    It works in float64, and proves the model after rounding it to the precision of X. A TPU
+    only emulates float64, so there it runs on the host's CPU. Inside a transformation it cannot
+    leave the TPU, and proves nothing: `gap` is infinite.
 
     Derivatives in X, the targets, the weights of rows, C, gamma and any number that a kernel
     function closes over come from the optimality conditions, and are NaN where those cannot be
@@ -111,6 +116,27 @@ def solve(
         >>> round(float(slope), 3)
         2.0
     """
+    arguments = X, y, sample_weight, keywords
+    if not _moves_to_host(arguments):
+        return _solve(*arguments, classes)
+    with jax.default_device(host_device()):
+        return _solve(*jax.tree.map(_fetched, arguments), classes)
+
+
+def _moves_to_host(arguments: Any) -> bool:
+    """Say whether the call would run on emulated float64, and is free to run elsewhere."""
+    arrays = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
+    if tracing() or not all(array.is_fully_addressable for array in arrays):
+        return False
+    placed = [device for array in arrays if array.committed for device in array.devices()]
+    return any(map(emulates_float64, placed or default_devices()))
+
+
+def _fetched(leaf: Any) -> Any:
+    return jax.device_get(leaf) if isinstance(leaf, jax.Array) else leaf
+
+
+def _solve(X: Any, y: Any, sample_weight: Any, keywords: dict[str, Any], classes: int) -> Solved:
     settings = Settings().change(keywords)
     if settings.class_weight:
         raise ValueError("solve takes no class_weight: use sample_weight, or fit")

@@ -20,6 +20,7 @@ from jaxsvm._runtime import limits
 from jaxsvm._runtime.forks import check_not_forked
 from jaxsvm._runtime.hosts import default_devices, exchange
 from jaxsvm._runtime.isolation import adopted
+from jaxsvm._runtime.precision import emulates_float64
 from jaxsvm._runtime.programs import compiled
 
 AXIS = "devices"
@@ -226,7 +227,10 @@ def host_device() -> Any:
     try:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:
-        return jax.local_devices()[0]
+        device = jax.local_devices()[0]
+    if emulates_float64(device):
+        raise RuntimeError("a TPU leaves float64 to the host's CPU: set JAX_PLATFORMS=tpu,cpu")
+    return device
 
 
 def _has_fast_float64(device: Any) -> bool:

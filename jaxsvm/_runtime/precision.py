@@ -1,4 +1,4 @@
-"""Float64 inside a caller's float32 trace.
+"""Float64 inside a caller's float32 trace, and where it is not IEEE's.
 
 `jax.enable_x64` is a scope, but `vmap` and the lowering run after it has ended, and then silently
 truncate what was traced in it. So the caller's trace sees one primitive, whose rules for both
@@ -15,6 +15,16 @@ from jax.interpreters import batching, mlir
 
 T = TypeVar("T")
 Flat = Callable[..., list[Array]]
+
+
+def emulates_float64(device: Any) -> bool:
+    """Say whether a device's float64 has other rounding, for which no proof's bound holds."""
+    return bool(device.platform == "tpu")
+
+
+def lowered_to_emulation() -> Array:
+    """Say whether the program that is being traced ends up on such a device."""
+    return lax.platform_dependent(tpu=lambda: True, default=lambda: False)
 
 
 def in_float64(function: Callable[..., T], *arguments: Any) -> T:

@@ -16,7 +16,7 @@ from jaxsvm._core.problem import Problem, Solution
 from jaxsvm._core.pytrees import cast, index, pytree, static
 from jaxsvm._core.roundoff import UNIT, Magnitudes
 from jaxsvm._core.traced import Rows, kernel_magnitudes, kernel_matrix, kernel_tests
-from jaxsvm._runtime.precision import in_float64
+from jaxsvm._runtime.precision import in_float64, lowered_to_emulation
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._solvers.base import Solver
 from jaxsvm._solvers.cells import (
@@ -135,7 +135,9 @@ def _solve_differentiably(
         moving = differentiable(problem, data.restored(_in_margins(cell.loss, found, -1), -1))
         return _with_derivatives(found, _in_margins(cell.loss, data.restored(moving)))
 
-    return jax.vmap(attach)(cells, found), status
+    found = jax.vmap(attach)(cells, found)
+    unproven = jnp.where(lowered_to_emulation(), jnp.inf, 0.0)
+    return replace(found, gap=found.gap + unproven), status
 
 
 def _in_margins(loss: Loss, model: Solution, sign: int = 1) -> Solution:

@@ -106,6 +106,22 @@ def test_optax_solvers_take_traced_rates_under_jit_vmap_and_grad(two, kind, rate
     assert not in_rate.any()
 
 
+def test_a_program_for_a_tpu_finds_the_model_but_claims_no_proof(two):
+    X, y = two[0].astype(np.float32), two[1]
+    pure = partial(solve, y=y, kernel="rbf", solver="smo")
+
+    def figures(X):
+        solved = pure(X)
+        return solved.objective, solved.gap, solved.converged
+
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(jit(figures), platforms=["tpu"], disabled_checks=anywhere)(X)
+    objective, gap, converged = exported.call(X)
+    assert objective == pytest.approx(fit(X, y, kernel="rbf").objective, rel=2e-4)
+    assert gap == np.inf
+    assert not converged
+
+
 def assert_derivatives(function, *points):
     """Compare the reverse-mode derivative in each argument with a central difference."""
     rng, step = np.random.default_rng(0), 1e-4

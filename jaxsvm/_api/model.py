@@ -164,7 +164,8 @@ class Model:
         weight = check_weights(1 if sample_weight is None else sample_weight, len(y))
         source = Source(lambda: self, X, np.arange(len(y)))
         predicted = choose(decisions, classes, one_class)
-        wanted = any(score.needs_probabilities for score in scores.values())
+        calibrated = self.calibration is not None
+        wanted = any(score.reads_probabilities(calibrated) for score in scores.values())
         chances = self.predict_proba(X) if wanted else None
         outcome = Outcome(y, predicted, decisions, weight, classes, source, chances)
         values = {name: score(outcome) for name, score in scores.items()}

@@ -101,27 +101,30 @@ def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def deal_rows(count: int, data: Data, weight: np.ndarray, groups: Any = None) -> np.ndarray:
     """Return each row's fold number, from at most so many folds of the rows with weight.
 
-    Rows are dealt like cards, class by class, after a shuffle that is always the same. Where there
-    are several groups, whole groups are dealt, the largest first.
+    Rows are dealt like cards, class by class, after a shuffle that is always the same and that the
+    rows without weight do not change. Where there are several groups, whole groups are dealt, the
+    largest first.
     """
-    cards, strata = np.arange(len(weight)), _strata(data)
+    cards, strata = np.arange(len(weight)), _strata(data, weight)
     if groups is not None:
         numbers = np.unique(np.asarray(groups).ravel(), return_inverse=True)[1]
         if np.count_nonzero(totals := np.bincount(numbers, weight)) > 1:
             cards, weight, strata = numbers, totals, -totals
-    order = np.lexsort((np.random.default_rng(0).permutation(len(weight)), strata, weight == 0))
+    shuffle = np.zeros(len(weight), int)
+    shuffle[weight > 0] = np.random.default_rng(0).permutation(np.count_nonzero(weight))
+    order = np.lexsort((shuffle, strata, weight == 0))
     fold = np.empty(len(weight), int)
     fold[order] = np.arange(len(weight)) % count
     return fold[cards]
 
 
-def _strata(data: Data) -> np.ndarray:
+def _strata(data: Data, weight: np.ndarray) -> np.ndarray:
     """Return each row's class, or of many labels the rarest that it has."""
     if not len(data.classes):
         return np.zeros(len(data.y))
     if not data.targets:
         return data.y
-    by_rarity = data.y[:, np.argsort(data.y.sum(axis=0), kind="stable")]
+    by_rarity = data.y[:, np.argsort(data.y[weight > 0].sum(axis=0), kind="stable")]
     return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), data.targets)
 
 

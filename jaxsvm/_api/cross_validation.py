@@ -33,8 +33,8 @@ class CrossValidation:
     """What `cross_validate` found. For a stack, each result has a first axis over the data sets.
 
     Attributes:
-        score: The mean of `scores`, or if a fold cannot define it, the score of the pooled
-            predictions.
+        score: The mean of `scores`. If a fold cannot define it, it is that of the pooled
+            predictions, or for a ranking score the mean over the other folds.
         scores: The held-out score of each fold, shape (folds,); NaN where one is undefined.
         results: The same for each of several scores, under its name.
         gap: The relative duality gap of each fold's model. If nested, the largest among all the
@@ -130,7 +130,8 @@ def cross_validate(
         fitter = partial(Fitter, placement=placement, progress=bar, scale=scale, groups=groups)
         batches: Iterable[Evaluator] = [evaluator]
         if stack is not None:
-            size = _sets_at_once(fitter(data), candidates, evaluator, 1 if scale else folds)
+            together = 1 if scale else folds
+            size = _sets_at_once(fitter(data), candidates, evaluator, together, calibrated)
             batches = _batches(stack, evaluator, size)
         found: list[_Choice] = []
         for batch in batches:
@@ -174,17 +175,12 @@ def _as_stack(X: Any) -> np.ndarray | None:
 
 
 def _sets_at_once(
-    fitter: Fitter, candidates: list[Settings], evaluator: Evaluator, folds: int
+    fitter: Fitter, candidates: list[Settings], evaluator: Evaluator, folds: int, calibrated: bool
 ) -> int:
     """Return how many data sets of a stack train together."""
-    whole_models = any(
-        one.needs_model or one.needs_probabilities for one in evaluator.scores.values()
-    )
-    if (
-        whole_models
-        or fitter.data.targets
-        or any(one.kernel == "precomputed" for one in candidates)
-    ):
+    whole_models = calibrated or any(one.needs_model for one in evaluator.scores.values())
+    precomputed = any(one.kernel == "precomputed" for one in candidates)
+    if whole_models or fitter.data.targets or precomputed:
         return 1
     points = min(batch_shape(fitter, one, folds)[0] for one in candidates)
     room = fitter.placement.memory / (8 * ROW_COPIES * fitter.data.X.size)

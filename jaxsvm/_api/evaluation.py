@@ -12,6 +12,7 @@ from jaxsvm._api.fitting import Fits, Prediction
 from jaxsvm._api.folds import FOLDS, Fold, make_folds
 from jaxsvm._api.held_scores import later_decisions, measure
 from jaxsvm._api.model import Model
+from jaxsvm._api.pooling import Pooling, pooled_score
 from jaxsvm._api.scoring import (
     Outcome,
     Score,
@@ -42,10 +43,13 @@ class Notes:
     def note(self, reason: str) -> None:
         self.reason = self.reason or reason
 
-    def attempt(self, score: Score, outcome: Outcome) -> float:
-        """Return the score, or note why there is none. Errors in a user's own function go up."""
+    def attempt(self, score: Score, outcome: Outcome | Sequence[Outcome]) -> float:
+        """Return the score of an outcome or of several pooled, or note why there is none.
+
+        Errors in a user's own function go up.
+        """
         try:
-            return score(outcome)
+            return score(outcome) if isinstance(outcome, Outcome) else pooled_score(score, outcome)
         except ValueError as error:
             if not score.from_sklearn and not isinstance(error, UndefinedScoreError):
                 raise
@@ -143,6 +147,7 @@ class Evaluator:
         """Try scikit-learn's scores on perfect predictions, so that a wrong one fails early."""
         if self.needs_probabilities and self.task != "classification":
             raise ValueError("a score needs probabilities, which only a classifier gives")
+        self.pooling.check(self.scores.values())
         for score in (score for score in self.scores.values() if score.from_sklearn):
             with filtered("ignore", Warning), contextlib.suppress(UndefinedScoreError):
                 score(_perfect(self.y_held_out, self.classes))
@@ -153,8 +158,7 @@ class Evaluator:
 
     def calibrates(self, probability: bool) -> bool:
         """Say whether the folds' models need probabilities, given the user's `probability`."""
-        whole_models = any(score.needs_model for score in self.scores.values())
-        return self.needs_probabilities or (bool(probability) and whole_models)
+        return any(score.reads_probabilities(bool(probability)) for score in self.scores.values())
 
     def identity(self) -> list[Any]:
         """Return the values that a checkpoint must match."""
@@ -206,7 +210,7 @@ class Evaluator:
         if measured is None:
             training = fits.predict([np.arange(len(self.data.y))] * len(cells))
         validation = fits.predict([self.folds[number].held_out for _, number in cells], self.X)
-        scores = list(self.scores.values())
+        first, *_ = self.scores.values()
         for run, ((evaluation, number), whole) in enumerate(zip(cells, training, strict=True)):
             fold, figures = self.folds[number], evaluation.figures
             said = whole.of(fold.held_out) if self.X is None else next(validation)
@@ -221,13 +225,17 @@ class Evaluator:
                 figures[number, TRAIN_SCORE] = measured[run, 0, 0]
             elif self.y is not None:
                 seen = self._training(fits, run, fold, self.y, whole)
-                figures[number, TRAIN_SCORE] = evaluation.attempt(scores[0], seen)
-            figures[number, SCORE:] = [evaluation.attempt(one, outcome) for one in scores]
-            if self._may_pool:
-                evaluation.outcomes.append(replace(outcome, source=None))
-            if len(evaluation.outcomes) == len(self.folds):
-                together = pooled(evaluation.outcomes)
-                figures[-1, SCORE:] = [evaluation.attempt(one, together) for one in scores]
+                figures[number, TRAIN_SCORE] = evaluation.attempt(first, seen)
+            self._score_fold(evaluation, number, outcome)
+
+    def _score_fold(self, evaluation: Evaluation, number: int, outcome: Outcome) -> None:
+        """Score a fold's held-out rows, and after the last fold perhaps those of all."""
+        scores, figures = self.scores.values(), evaluation.figures
+        figures[number, SCORE:] = [evaluation.attempt(one, outcome) for one in scores]
+        if self._may_pool:
+            evaluation.outcomes.append(replace(outcome, source=None))
+        if len(evaluation.outcomes) == len(self.folds):
+            figures[-1, SCORE:] = [evaluation.attempt(one, evaluation.outcomes) for one in scores]
 
     def held_out(
         self, fits: Fits, run: int, fold: Fold, y: np.ndarray, said: Prediction
@@ -253,9 +261,10 @@ class Evaluator:
         source = Source(partial(fits.model, run), self.given[0], rows)
         return self._outcome(y, said, weight[rows], source)
 
-    def summary(self, figures: np.ndarray) -> np.ndarray:
-        """Return the scores (points, scores) from the points' figures."""
-        return mean_or_pooled(figures[:, :-1, SCORE:].mean(axis=1), figures[:, -1, SCORE:])
+    def summary(self, figures: np.ndarray, index: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return one score of each point, from the points' figures, and its standard deviation."""
+        score, own = list(self.scores.values())[index], figures[..., SCORE + index]
+        return self.pooling.combine(score, own[:, :-1], figures[:, :-1, GAP], lambda: own[:, -1])
 
     def out_of_fold(self, evaluation: Evaluation) -> np.ndarray:
         """Return each row's mean held-out decision values, and NaN if it was never held out."""
@@ -270,14 +279,13 @@ class Evaluator:
         return np.concatenate([fold.held_out for fold in self.folds])
 
     @cached_property
-    def _may_pool(self) -> bool:
-        return self.may_pool(self.folds, self.y_held_out)
+    def pooling(self) -> Pooling:
+        held_out = (self.y_held_out[fold.held_out] for fold in self.folds)
+        return Pooling.of(held_out, len(self.classes))
 
-    def may_pool(self, folds: Sequence[Fold], y: np.ndarray) -> bool:
-        """Say whether one of several folds lacks a class of y, or holds out only one target."""
-        ordered = (np.sort(y[fold.held_out], axis=0) for fold in folds)
-        fewest = min(1 + (one[1:] != one[:-1]).sum(axis=0).min() for one in ordered)
-        return len(folds) > 1 and fewest < max(len(self.classes), 2)
+    @cached_property
+    def _may_pool(self) -> bool:
+        return self.pooling.may_pool(self.scores.values())
 
     def _among_seen(self, said: Prediction, fits: Fits, run: int, fold: Fold) -> Prediction:
         if len(self.data.classes) <= 2:
@@ -292,22 +300,6 @@ class Evaluator:
         decisions, chances, _ = said
         predicted = choose(decisions, self.classes, self.task == "one_class")
         return Outcome(y[source.rows], predicted, decisions, weight, self.classes, source, chances)
-
-
-def mean_or_pooled(means: np.ndarray, together: np.ndarray) -> np.ndarray:
-    """Return the scores of some points (points, …), from their folds' means and pooled scores.
-
-    Where only pooling defines a point's score, all points are pooled, so that they compare.
-    """
-    return np.where((np.isnan(means) & ~np.isnan(together)).any(axis=0), together, means)
-
-
-def pooled(outcomes: Sequence[Outcome]) -> Outcome:
-    """Join the outcomes of several folds."""
-    names = ["y", "predicted", "decisions", "weight"]
-    names += ["probabilities"] * (outcomes[0].probabilities is not None)
-    arrays: Any = {name: np.concatenate([getattr(one, name) for one in outcomes]) for name in names}
-    return replace(outcomes[0], source=None, **arrays)
 
 
 def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
@@ -325,8 +317,11 @@ def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
 
 
 def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return decisions (…, classes) in which a class without training weight cannot win."""
+    """Return decisions (…, classes) in which a class without training weight cannot win.
+
+    It gets one value on all rows, as the model knows nothing by which to rank them.
+    """
     seen = np.bincount(y, weight, decisions.shape[-1]) > 0
     if seen.all():
         return decisions
-    return np.where(seen, decisions, decisions[..., seen].min(axis=-1, keepdims=True) - 1)
+    return np.where(seen, decisions, decisions[..., seen].min() - 1)

@@ -7,7 +7,8 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ ONE_SIDED = (
 )
 """The names of the scores that treat one of two classes as positive."""
 
-# These compare rows with one another. Where all have one y, they give a number that means nothing.
+# These match the full names of scikit-learn's own metrics, and never a user's function.
 _COMPARATIVE = re.compile(
-    r"(\b|_)(r2|d2|explained_variance|matthews|balanced_accuracy|macro)(\b|_)"
+    r"\.(cluster\.|r2_|d2_|explained_variance|matthews|cohen|balanced_|roc_auc|average_precision)"
 )
+_ROW_BY_ROW = re.compile(r"\.(d2_)?(log_loss|brier_score|hinge_loss|top_k_accuracy)")
 # What a metric needs, by the name of its second parameter. All others take labels.
 _RESPONSES = {
     "y_score": "decision_function",
@@ -87,27 +89,51 @@ class Score:
         name: What it is called in messages.
         function: Computes it.
         from_sklearn: Whether it is scikit-learn's, whose `ValueError` means that it is undefined.
-        needs_model: Whether it reads the outcome's source, and so cannot score pooled predictions.
-        needs_probabilities: Whether it is known to read those.
+        methods: Those of an estimator whose result it can take, in order of preference. There are
+            none if it takes the estimator itself, from the outcome's source.
+        comparative: Whether it compares rows with one another, and so means nothing where all
+            have one y.
+        row_by_row: Whether it is known never to rank one row's value against another's.
         formula: The same score of one target, as a function that JAX can trace, if there is one.
     """
 
     name: str
     function: Callable[[Outcome], Any]
     from_sklearn: bool = False
-    needs_model: bool = False
-    needs_probabilities: bool = False
+    methods: tuple[str, ...] = ("predict",)
+    comparative: bool = False
+    row_by_row: bool = False
     formula: Callable[[Outcome], Any] | None = None
+
+    @property
+    def needs_model(self) -> bool:
+        return not self.methods
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.methods == ("predict_proba",)
+
+    @property
+    def poolable(self) -> bool:
+        """Whether it may score the outcomes of several models as one.
+
+        Their decision values and probabilities must not be ranked together: each fold's intercept
+        leans against the class that it holds out, which can turn a good model's AUC into 0.
+        """
+        return self.methods[:1] == ("predict",) or self.row_by_row
+
+    def reads_probabilities(self, available: bool) -> bool:
+        """Say whether it needs probabilities, or may take them from a model that has them."""
+        prefers = self.needs_model or self.methods[0] == "predict_proba"
+        return self.needs_probabilities or (available and prefers)
 
     def __call__(self, outcome: Outcome) -> float:
         """Return the score, or raise `UndefinedScoreError`."""
-        if self.needs_model and outcome.source is None:
-            raise UndefinedScoreError(f"{self.name} takes an estimator, so it cannot pool folds")
         if self.needs_model or is_varied(outcome.y, outcome.weight):
             return float(self.function(outcome))
         with filtered("error", UserWarning):
             try:
-                value = np.nan if _COMPARATIVE.search(self.name) else float(self.function(outcome))
+                value = np.nan if self.comparative else float(self.function(outcome))
             except (UserWarning, ValueError) as error:  # scikit-learn warns, and makes up a value
                 raise UndefinedScoreError(f"{self._needs(outcome)} ({error})") from error
         if np.isnan(value):
@@ -131,26 +157,33 @@ def _accuracy(o: Outcome) -> float:
 
 
 def _balanced_accuracy(o: Outcome) -> float:
-    totals = [
-        (o.weight @ (o.y == c), o.weight @ ((o.y == c) & (o.predicted == c))) for c in o.classes
-    ]
-    return float(np.mean([right / total for total, right in totals if total]))
+    """The mean recall of the classes that the rows have, whether or not the model knows them."""
+    labels = np.unique(o.y, return_inverse=True)[1]
+    totals = np.bincount(labels, o.weight)
+    right = np.bincount(labels, o.weight * (o.y == o.predicted))
+    return float(np.mean(right[totals > 0] / totals[totals > 0]))
 
 
 def _f1(o: Outcome) -> float:
-    """F1 of the larger of two labels, or its mean over more classes."""
-    if not (o.mean(o.y == o.classes[1]) if len(o.classes) == 2 else is_varied(o.y, o.weight)):
+    """F1 of the larger of two labels, or its mean over the true and predicted labels of more."""
+    if len(o.classes) == 2:
+        _check_known(o, "use 'f1_macro'")
+        labels, defined = o.classes[1:], o.mean(o.y == o.classes[1]) > 0
+    else:
+        labels, defined = np.union1d(o.y, o.classes), is_varied(o.y, o.weight)
+    if not defined:
         return np.nan
     scores = []
-    for label in o.classes[1:] if len(o.classes) == 2 else o.classes:
-        true, said = o.y == label, o.predicted == label
-        if both := o.mean(true) + o.mean(said):
-            scores.append(2 * o.mean(true & said) / both)
-    return float(np.mean(scores or [0]))
+    for label in labels:
+        true, predicted = o.y == label, o.predicted == label
+        if both := o.mean(true) + o.mean(predicted):
+            scores.append(2 * o.mean(true & predicted) / both)
+    return float(np.mean(scores))
 
 
 def _roc_auc(o: Outcome) -> float:
     """The area for two classes, or the mean area of each class against the rest."""
+    _check_known(o, "it has no decision values to rank for that class")
     columns = o.decisions.reshape(len(o.y), -1).T
     areas = []
     for label, values in zip(o.classes[-len(columns) :], columns, strict=True):
@@ -158,7 +191,16 @@ def _roc_auc(o: Outcome) -> float:
         up, down = (np.bincount(level, o.weight * side) for side in (o.y == label, o.y != label))
         if up.any() and down.any():
             areas.append(up @ (down.cumsum() - down / 2) / (up.sum() * down.sum()))
-    return float(np.mean(areas or [np.nan]))
+    return float(np.mean(areas))
+
+
+def _check_known(o: Outcome, advice: str) -> None:
+    """Refuse labels that the model lacks, for a score that would leave their class out."""
+    if len(unknown := o.y[~np.isin(o.y, o.classes) & (o.weight > 0)]):
+        raise UndefinedScoreError(
+            f"the true y holds {unknown[:1].tolist()[0]!r}, but the model's classes are "
+            f"{o.classes.tolist()}: {advice}"
+        )
 
 
 def _r2(o: Outcome) -> float:
@@ -173,36 +215,34 @@ def _absolute_error(o: Outcome) -> float:
     return -o.mean(abs(o.y - o.predicted))
 
 
-def _by_target(function: Callable[[Outcome], float]) -> Callable[[Outcome], float]:
+def _by_target(score: Score) -> Score:
     """Extend a score to many targets: it is the mean over those that define it."""
 
-    def score(o: Outcome) -> float:
+    def mean(o: Outcome) -> float:
         if o.y.ndim == 1:
-            return function(o)
-        values, one = [], Score(function.__name__, function)
+            return score.function(o)
+        values = []
         for columns in zip(o.y.T, o.predicted.T, o.decisions.T, strict=True):
             with contextlib.suppress(UndefinedScoreError):
-                values.append(one(Outcome(*columns, o.weight, o.classes)))
+                values.append(score(Outcome(*columns, o.weight, o.classes)))
         if not values:
             raise UndefinedScoreError("no target varies among the scored rows")
         return float(np.mean(values))
 
-    return score
+    return replace(score, function=mean)
 
 
-_CLASSIFICATION = {
-    "accuracy": _accuracy,
-    "balanced_accuracy": _by_target(_balanced_accuracy),
-    "f1": _by_target(_f1),
-    "roc_auc": _by_target(_roc_auc),
-}
-_ERRORS: dict[str, Callable[[Outcome], float]] = {
-    "r2": _r2,
-    "neg_mean_squared_error": _squared_error,
-    "neg_mean_absolute_error": _absolute_error,
-}
-_REGRESSION = {name: _by_target(formula) for name, formula in _ERRORS.items()}
-_TRACEABLE = {"accuracy": _accuracy} | _ERRORS
+_CLASSIFICATION = (
+    Score("accuracy", _accuracy, formula=_accuracy),
+    _by_target(Score("balanced_accuracy", _balanced_accuracy, comparative=True)),
+    _by_target(Score("f1", _f1)),
+    _by_target(Score("roc_auc", _roc_auc, methods=("decision_function",), comparative=True)),
+)
+_REGRESSION = (
+    _by_target(Score("r2", _r2, comparative=True, formula=_r2)),
+    _by_target(Score("neg_mean_squared_error", _squared_error, formula=_squared_error)),
+    _by_target(Score("neg_mean_absolute_error", _absolute_error, formula=_absolute_error)),
+)
 
 
 def is_several(scoring: Scoring) -> bool:
@@ -237,11 +277,12 @@ def with_pos_label(name: str, label: Any) -> Score:
     score = _named(name, classes)
 
     def relabelled(o: Outcome) -> float:
+        _check_known(o, f"{name} is for two classes")
         y, predicted = ((labels == label).astype(int) for labels in (o.y, o.predicted))
         decisions = o.decisions if label == o.classes[1] else -o.decisions
         return score.function(Outcome(y, predicted, decisions, o.weight, classes))
 
-    return Score(name, relabelled, score.from_sklearn)
+    return replace(score, function=relabelled)
 
 
 def takes_estimator(function: Callable[..., Any]) -> bool:
@@ -262,13 +303,14 @@ def _score(given: Any, classes: np.ndarray) -> Score:
         raise ValueError(f"scoring must be a name, a scorer, a metric or several, not {given!r}")
     name, response = _name(given), _response(given)
     if response == "predict" and not takes_estimator(given):
-        return Score(name, lambda o: given(o.y, o.predicted, **o.weight_for(given)))
+        score = Score(name, lambda o: given(o.y, o.predicted, **o.weight_for(given)))
+        return _with_traits(score, given, {})
     from jaxsvm._api import sklearn_scores
 
     scorer = given if takes_estimator(given) else sklearn_scores.from_metric(given, response)
     if sklearn_scores.is_standard(scorer):
         return _standard(repr(scorer), scorer)
-    return Score(name, sklearn_scores.on_outcomes(scorer), needs_model=True)
+    return Score(name, sklearn_scores.on_outcomes(scorer), methods=())
 
 
 def _named(name: str, classes: np.ndarray) -> Score:
@@ -276,14 +318,13 @@ def _named(name: str, classes: np.ndarray) -> Score:
     if name in ONE_SIDED and len(labels) == 2 and labels not in ([0, 1], [-1, 1]):
         raise ValueError(
             f"{name} needs a pos_label, to say which of {labels} is positive: pass its metric as "
-            f"sklearn.metrics.make_scorer(metric, pos_label={labels[0]!r}), "
-            "or give the command --pos-label"
+            "sklearn.metrics.make_scorer(metric, pos_label=...), or give the command --pos-label"
         )
     if name in ("precision", "recall", "jaccard") and len(labels) > 2:
         raise ValueError(f"{name} is for two classes: use '{name}_macro' or '{name}_weighted'")
-    built_in = _CLASSIFICATION if labels else _REGRESSION
+    built_in = {one.name: one for one in (_CLASSIFICATION if labels else _REGRESSION)}
     if name in built_in:
-        return Score(name, built_in[name], formula=_TRACEABLE.get(name))
+        return built_in[name]
     from jaxsvm._api import sklearn_scores
 
     if (scorer := sklearn_scores.from_name(name, regression=not labels)) is None:
@@ -296,15 +337,33 @@ def _named(name: str, classes: np.ndarray) -> Score:
 
 def _standard(name: str, scorer: Any) -> Score:
     """Return a score for what `make_scorer` made."""
-    from jaxsvm._api.sklearn_scores import needs_probabilities, on_outcomes
+    from jaxsvm._api.sklearn_scores import methods_of, on_outcomes
 
-    wanted = needs_probabilities(scorer)
-    return Score(name, on_outcomes(scorer), from_sklearn=True, needs_probabilities=wanted)
+    score = Score(name, on_outcomes(scorer), from_sklearn=True, methods=methods_of(scorer))
+    return _with_traits(score, scorer._score_func, scorer._kwargs)
+
+
+def _with_traits(score: Score, metric: Callable[..., Any], keywords: Mapping[str, Any]) -> Score:
+    """Add what is known of the score's metric, if that is one of scikit-learn's."""
+    name, keywords = _sklearn_name(metric), {**getattr(metric, "keywords", {}), **keywords}
+    macro = bool(name) and keywords.get("average") == "macro"
+    return replace(
+        score,
+        comparative=macro or bool(_COMPARATIVE.search(name)),
+        row_by_row=bool(_ROW_BY_ROW.search(name)),
+    )
+
+
+def _sklearn_name(metric: Callable[..., Any]) -> str:
+    """Return the full name of a metric of scikit-learn's, and "" for any other function."""
+    metric = metric.func if isinstance(metric, partial) else metric
+    module = getattr(metric, "__module__", None) or ""
+    return f"{module}.{_name(metric)}" if module.startswith("sklearn.metrics.") else ""
 
 
 def _response(metric: Callable[..., Any]) -> str:
     """Return the method of an estimator whose result a metric needs."""
-    if "log_loss" in _name(metric):  # older scikit-learn calls its probabilities y_pred
+    if "log_loss" in _sklearn_name(metric):  # older scikit-learn calls its probabilities y_pred
         return "predict_proba"
     return _RESPONSES.get("".join(list(_parameters(metric))[1:2]), "predict")
 

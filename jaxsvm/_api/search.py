@@ -15,7 +15,7 @@ from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.grids import Grid, column, expand
 from jaxsvm._api.inputs import prepare
 from jaxsvm._api.model import Model
-from jaxsvm._api.scoring import Scoring, is_several
+from jaxsvm._api.scoring import Scoring, UndefinedScoreError, is_several
 from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._runtime.devices import Placement
@@ -34,8 +34,8 @@ class Search:
 
     Attributes:
         best_params: The grid point with the best score; the first, if several share it.
-        best_score: Its held-out score: the mean over the folds, or if a fold cannot define it, the
-            score of the pooled predictions.
+        best_score: Its held-out score: the mean over the folds. If a fold cannot define it, it is
+            that of the pooled predictions, or for a ranking score the mean over the other folds.
         best_model: Its model, trained on all rows.
         results: Columns with one entry for each point, as `pandas.DataFrame` takes them: the
             grid's keys, `score`, `score_std`, `train_score`, `gap` (the largest over the folds)
@@ -154,10 +154,10 @@ def grid_search(
         schedule = Schedule(fitter, [Trial(evaluator.folds)], calibrated)
         sweep = _Sweep(schedule, candidates, evaluator, bar)
         figures, best, reason = sweep.run(record)
-        scores = evaluator.summary(figures)
-        if np.isnan(scores[:, 0]).all():
+        scores, deviations = evaluator.summary(figures)
+        if np.isnan(scores).all():
             raise ValueError(f"no point of the grid gave a score: {reason}")
-        winner = int(np.nanargmax(scores[:, 0]))
+        winner = int(np.nanargmax(scores))
         if best is None or best.point != winner:  # as after a checkpoint
             with bar.part(0):
                 (best,) = sweep.evaluate([winner])
@@ -180,11 +180,11 @@ def grid_search(
         warn_unproven(candidates[worst], gaps[worst], which)
     results = {key: column([point.get(key) for point in points]) for key in keys}
     train_scores = by_fold[..., TRAIN_SCORE].mean(axis=1)
-    columns = scores[:, 0], fold_scores.std(axis=1), train_scores, gaps, converged, *scores.T
-    results |= zip([*FIGURES, *names], columns, strict=False)
+    results |= zip(FIGURES, (scores, deviations, train_scores, gaps, converged), strict=True)
+    results |= {name: evaluator.summary(figures, index)[0] for index, name in enumerate(names)}
     return Search(
         best_params=points[winner],
-        best_score=float(scores[winner, 0]),
+        best_score=float(scores[winner]),
         best_model=model,
         results=results,
         fold_scores=fold_scores,
@@ -222,13 +222,19 @@ class _Sweep:
             figures[chunk] = [one.figures for one in evaluations]
             reason = next((one.reason for one in evaluations if one.reason), reason)
             leaders = sorted(leaders + evaluations, key=lambda one: one.point)
-            scores = evaluator.summary(figures[[one.point for one in leaders]])[:, 0]
-            leaders = [leaders[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+            leaders = [self._best_of(leaders)]
             leaders[0].build_model()
             del evaluations  # their models would stay in memory through the next chunk
             if record:
                 record.save(chunk, figures[chunk])
         return figures, leaders[0] if leaders else None, reason
+
+    def _best_of(self, evaluations: list[Evaluation]) -> Evaluation:
+        try:
+            scores, _ = self.evaluator.summary(np.array([one.figures for one in evaluations]))
+        except UndefinedScoreError:  # a later point may yet define it
+            return evaluations[0]
+        return evaluations[np.nan_to_num(scores, nan=-np.inf).argmax()]
 
     def evaluate(self, chunk: list[int]) -> list[Evaluation]:
         """Train and score the points of one chunk."""

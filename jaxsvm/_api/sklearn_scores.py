@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import _safe_indexing, indexable
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ def from_metric(metric: Callable[..., Any], response: str) -> Scorer:
 
 def is_standard(scorer: Scorer) -> bool:
     """Say whether `make_scorer` made it, so that it sees only predictions."""
-    return isinstance(scorer, type(metrics.make_scorer(metrics.accuracy_score)))
+    return type(scorer) is type(metrics.make_scorer(metrics.accuracy_score))
 
 
-def needs_probabilities(scorer: Any) -> bool:
-    """Say whether those are what a standard scorer asks for first."""
-    return bool(np.ravel(scorer._response_method)[0] == "predict_proba")
+def methods_of(scorer: Any) -> tuple[str, ...]:
+    """Return the methods of which a standard scorer calls the first that exists."""
+    return tuple(np.ravel(scorer._response_method).tolist())
 
 
 def on_outcomes(scorer: Any) -> Callable[["Outcome"], float]:
@@ -74,12 +75,16 @@ class _Fitted(BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         return self.outcome.decisions if X is None else self.model_.decision_function(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        if X is not None:
-            return self.model_.predict_proba(X)
-        if self.outcome.probabilities is None:
-            raise ValueError("this score needs probabilities: train with probability=True")
-        return self.outcome.probabilities
+    @property
+    def predict_proba(self) -> Callable[[Any], np.ndarray]:
+        """Absent without probabilities: the error is an `AttributeError` and a `ValueError`."""
+        if (probabilities := self.outcome.probabilities) is None:
+            raise NotFittedError("this score needs probabilities: train with probability=True")
+
+        def predict_proba(X: Any) -> np.ndarray:
+            return probabilities if X is None else self.model_.predict_proba(X)
+
+        return predict_proba
 
 
 class _Classifier(ClassifierMixin, _Fitted):

@@ -8,9 +8,10 @@ from itertools import product
 import numpy as np
 
 from jaxsvm._api.calibrating_folds import CALIBRATION_FOLDS
-from jaxsvm._api.evaluation import Evaluator, Notes, mean_or_pooled, pooled
+from jaxsvm._api.evaluation import Evaluator, Notes
 from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold
+from jaxsvm._api.pooling import Pooling
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._train.plan import most_weights, run_values, search_batch
@@ -136,7 +137,10 @@ class Figures:
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
         self.notes = Notes()
-        self._may_pool = evaluator.may_pool(trial.folds, self._truth)
+        self._first, *_ = evaluator.scores.values()
+        held_out = (self._truth[fold.held_out] for fold in trial.folds)
+        self._pooling = Pooling.of(held_out, len(evaluator.classes))
+        self._may_pool = self._pooling.may_pool([self._first])
         self._outcomes: dict[tuple[int, ...], Outcome] = {}
 
     @property
@@ -162,17 +166,17 @@ class Figures:
     def compared(self, problem: int, choices: Sequence[int | np.ndarray]) -> np.ndarray:
         """Return the `score` of each of several choices, pooled for all of them or for none."""
         folds = np.arange(len(self._folds))
-        means = np.array([self.scores[problem, points, folds, 0].mean() for points in choices])
-        if not np.isnan(means).any():
-            return means
-        return mean_or_pooled(means, np.array([self._pooled(problem, one) for one in choices]))
+        by_fold = np.array([self.scores[problem, points, folds, 0] for points in choices])
+        gaps = np.array([self.gaps[problem, points, folds] for points in choices])
+        return self._pooling.combine(
+            self._first, by_fold, gaps, lambda: [self._pooled(problem, one) for one in choices]
+        )[0]
 
     def _pooled(self, problem: int, points: int | np.ndarray) -> float:
         places = list(np.broadcast(problem, points, np.arange(len(self._folds))))
         if any(place not in self._outcomes for place in places):
             return math.nan
-        first, *_ = self._evaluator.scores.values()
-        return self.notes.attempt(first, pooled([self._outcomes[place] for place in places]))
+        return self.notes.attempt(self._first, [self._outcomes[place] for place in places])
 
 
 def run_trials(

@@ -17,7 +17,7 @@ from sklearn.utils.validation import _check_method_params, _num_samples
 
 from jaxsvm._api.diagnostics import warn_unproven, warning_as
 from jaxsvm._api.scoring import Outcome, by_name, is_varied, scorers
-from jaxsvm._api.sklearn_scores import is_standard, needs_probabilities, on_outcomes
+from jaxsvm._api.sklearn_scores import is_standard, methods_of, on_outcomes
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm.estimators.base import ConvergenceWarning
 from jaxsvm.estimators.batches import Run, Side, Sweep
@@ -113,8 +113,9 @@ class GridSearchCV(model_selection.GridSearchCV):
         if self.scoring is None:
             named["score"] = get_scorer(given["score"])
         standard = [one for one in named.values() if is_standard(one)]
-        probabilities = any(map(needs_probabilities, standard))
-        if probabilities and not any(
+        methods = [methods_of(one) for one in standard]
+        probabilities = any(own[0] == "predict_proba" for own in methods)
+        if ("predict_proba",) in methods and not any(
             hasattr(last_step(one), "predict_proba") for one in estimators
         ):
             raise ValueError("a score needs probabilities: use SVC or NuSVC with probability=True")

@@ -1,12 +1,12 @@
 """An `SVC` that tunes itself by cross-validation."""
 
-import contextlib
 import itertools
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +17,13 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from jaxsvm._api.evaluation import mean_or_pooled, pooled
+from jaxsvm._api.evaluation import Notes
 from jaxsvm._api.grids import default_grid
+from jaxsvm._api.pooling import Pooling
 from jaxsvm._api.scoring import (
     ONE_SIDED,
     Outcome,
     Score,
-    UndefinedScoreError,
     by_name,
     is_several,
     scorers,
@@ -99,7 +99,8 @@ class SVCCV(ClassifierMixin, KernelParameters):
         grid = self._default_grid(data) if self.param_grid is None else self.param_grid
         splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
         search = _Search(svc, grid, cv=splits, verbose=self.verbose, return_train_score=True)
-        search.use(self._scores(), data.classes, [data.y[test] for _, test in splits])
+        held_out = [data.y[test][data.weight[test] > 0] for _, test in splits]
+        search.use(self._scores(), data.classes, held_out)
         with config_context(enable_metadata_routing=False):
             search.fit(X, y, sample_weight=None if sample_weight is None else data.weight)
         self.best_index_, self.best_params_ = search.best_index_, search.best_params_
@@ -122,9 +123,7 @@ class SVCCV(ClassifierMixin, KernelParameters):
         first, best = self._scores()["score"], self._best
         if _wants_estimator(first):
             scorer = first
-            first = Score(
-                "score", lambda o: scorer(best, X, y, **o.weight_for(scorer)), needs_model=True
-            )
+            first = Score("score", lambda o: scorer(best, X, y, **o.weight_for(scorer)), methods=())
         return best.model_.score(best._rows(X), y, sample_weight, first)
 
     @property
@@ -154,9 +153,10 @@ class _Search(GridSearchCV):
     def use(self, scores: dict[str, Any], classes: np.ndarray, held_out: list[np.ndarray]) -> None:
         """Take the scores, and the class numbers that each fold holds out."""
         self._functions = {name: one for name, one in scores.items() if _wants_estimator(one)}
-        rest = {name: one for name, one in scores.items() if name not in self._functions}
-        self._scores = scorers(rest, classes) if rest else {}
-        self._may_pool = any(len(np.unique(y)) < len(classes) for y in held_out)
+        self._scores, self._notes = scorers(scores, classes), Notes()
+        self._pooling = Pooling.of(held_out, len(classes))
+        self._may_pool = self._pooling.may_pool(self._scores.values())
+        self._pooling.check(self._scores.values())
         self._held_out: dict[int, list[Outcome]] = defaultdict(list)
         if any(one.needs_probabilities for one in self._scores.values()):
             self.estimator.probability = True
@@ -168,43 +168,42 @@ class _Search(GridSearchCV):
             outcome = weighted(side, params.get("sample_weight"))
             if self._may_pool and side.held_out:
                 self._held_out[side.point].append(outcome)
-            return self._scored(outcome) | {
-                name: one(side.estimator(), *side.data(), **outcome.weight_for(one))
-                for name, one in self._functions.items()
-            }
+            values = {}
+            for name, score in self._scores.items():
+                if one := self._functions.get(name):
+                    values[name] = one(side.estimator(), *side.data(), **outcome.weight_for(one))
+                else:
+                    values[name] = self._notes.attempt(score, outcome)
+            return values
 
         return measure, True
 
-    def _scored(self, outcome: Outcome) -> dict[str, float]:
-        values = dict.fromkeys(self._scores, np.nan)
-        for name, score in self._scores.items():
-            with contextlib.suppress(UndefinedScoreError):
-                values[name] = score(outcome)
-        return values
-
     def _tabulate(self, points: list[dict[str, Any]], runs: list[list[Run]]) -> dict[str, Any]:
-        """Refuse a wrong parameter, and pool the predictions where a fold cannot define a score."""
+        """Refuse a wrong parameter, and combine the folds' scores as `grid_search` does."""
         for run in itertools.chain(*runs):
             if run.error and not run.settings and not isinstance(run.error, KernelError):
                 raise run.error
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
             results = super()._tabulate(points, runs)
-        together = {
-            point: self._scored(pooled(outcomes))
-            for point, outcomes in self._held_out.items()
-            if len(outcomes) == self.n_splits_
-        }
-        for name in self._scores:
-            means = results[f"mean_test_{name}"]
-            own = [together.get(point, {}).get(name, np.nan) for point in range(len(points))]
-            means[:] = mean_or_pooled(means, np.array(own))
-        if np.isnan(scores := results["mean_test_score"]).all():
-            raise ValueError(
-                "no point of the grid gave a score: the held-out rows do not define it"
+        gaps = np.array([[np.nan if run.error else run.gap for run in own] for own in runs])
+        for name, score in self._scores.items():
+            by_fold = np.array([[run.test_scores[name] for run in own] for own in runs])
+            results[f"mean_test_{name}"], results[f"std_test_{name}"] = self._pooling.combine(
+                score, by_fold, gaps, partial(self._pooled, score, len(points))
             )
+        if np.isnan(scores := results["mean_test_score"]).all():
+            reason = self._notes.reason or "the scores are NaN"
+            raise ValueError(f"no point of the grid gave a score: {reason}")
         ranks = scipy.stats.rankdata(-np.nan_to_num(scores, nan=-np.inf), "min")
         return results | {"rank_test_score": ranks.astype(np.int32)}
+
+    def _pooled(self, score: Score, points: int) -> np.ndarray:
+        values = np.full(points, np.nan)
+        for point, outcomes in self._held_out.items():
+            if len(outcomes) == self.n_splits_:
+                values[point] = self._notes.attempt(score, outcomes)
+        return values
 
 
 def _wants_estimator(scorer: object) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as peer
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -32,15 +32,6 @@ def test_folds_score_as_in_scikit_learn(two, row_weights):
         svc = SVC(**RBF).fit(X[train], y[train], row_weights[train])
         expected.append(svc.score(X[test], y[test], row_weights[test]))
     assert_allclose(weighted.scores, expected)
-
-
-def test_folds_that_cannot_define_a_score_are_pooled(two):
-    X, y = two
-    cv = peer.PredefinedSplit(2 * y + np.arange(60) % 2)
-    result = jaxsvm.cross_validate(X, y, cv=cv, scoring="roc_auc", **RBF)
-    held_out = peer.cross_val_predict(SVC(**RBF), X, y, cv=cv, method="decision_function")
-    assert np.isnan(result.scores).all()
-    assert result.score == pytest.approx(roc_auc_score(y, held_out))
 
 
 @pytest.mark.parametrize("groups", [None, GROUPS])

@@ -12,9 +12,15 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn import metrics, svm
-from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneOut,
+    cross_val_predict,
+    cross_val_score,
+)
 
-from jaxsvm import fit, grid_search
+from jaxsvm import cross_validate, estimators, fit, grid_search
 from jaxsvm._api.scoring import Outcome, UndefinedScoreError, scorers
 from jaxsvm.cli import command
 
@@ -156,8 +162,10 @@ def test_a_wrong_score_is_refused_before_any_compile(two, compiles, scoring, cau
 @pytest.mark.parametrize("labels", [("cancer", "healthy"), (1, 2)])
 def test_the_positive_class_is_not_guessed(two, name, labels):
     X, y = two[0], np.array(labels)[two[1]]
-    with pytest.raises(ValueError, match="pos_label"):
+    with pytest.raises(ValueError, match="pos_label") as raised:
         grid_search(X, y, CS, scoring=name)
+    assert str(list(labels)) in str(raised.value)
+    assert "pos_label=..." in str(raised.value)
     with pytest.raises(ValueError, match="pos_label"):
         fit(X, y).score(X, y, scoring=name)
 
@@ -197,18 +205,55 @@ def test_a_score_that_no_fold_defines_is_pooled(line):
 
 def test_scores_of_classes_are_pooled_too(two):
     X, y = (part[:24] for part in two)
-    names = ["roc_auc", "f1", "balanced_accuracy", "precision", "average_precision", "f1_macro"]
+    names = ["f1", "balanced_accuracy", "precision", "f1_macro"]
     search = grid_search(X, y, {"C": [1.0]}, cv=LeaveOneOut(), scoring=names)
-    values, labels = search.out_of_fold, search.out_of_fold > 0
+    labels = search.out_of_fold > 0
     expected = [
-        metrics.roc_auc_score(y, values),
         metrics.f1_score(y, labels),
         metrics.balanced_accuracy_score(y, labels),
         metrics.precision_score(y, labels),
-        metrics.average_precision_score(y, values),
         metrics.f1_score(y, labels, average="macro"),
     ]
     assert [search.results[name][0] for name in names] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["macro_cost", "r2", "my_log_loss", "roc_auc_score"])
+def test_a_function_is_not_judged_by_its_name(two, name):
+    def metric(y, predicted):
+        return -np.mean(y != predicted)
+
+    metric.__name__ = name
+    X, y = (part[:24] for part in two)
+    scoring = {"metric": metric, "scorer": metrics.make_scorer(metric)}
+    search = grid_search(X, y, {"C": [1.0]}, cv=LeaveOneOut(), scoring=scoring)
+    errors = (search.out_of_fold > 0) != y
+    assert_allclose(search.fold_scores[0], -1.0 * errors)
+    assert search.results["scorer"][0] == pytest.approx(-errors.mean())
+
+
+def test_a_class_that_training_never_saw_counts_as_missed(three_apart):
+    X, y = three_apart
+    seen = X[y < 2], y[y < 2]
+    assert fit(*seen).score(X, y, scoring="balanced_accuracy") == pytest.approx(2 / 3)
+    search = grid_search(*seen, {"C": [1.0]}, validation=(X, y), scoring="balanced_accuracy")
+    assert search.best_score == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("probability", [False, True])
+def test_a_scorer_gets_the_first_of_its_methods_that_exists(two, probability):
+    def mean_value(y, values):
+        return values.mean()
+
+    (X, y), keywords = two, {"gamma": 0.2, "tol": 1e-9, "probability": probability}
+    scorer = metrics.make_scorer(mean_value, response_method=("predict_proba", "decision_function"))
+    svc, options = estimators.SVC(**keywords), {"cv": FOLDS, "scoring": scorer}
+    expected = cross_val_score(svc, X, y, **options).mean()
+    assert [
+        estimators.GridSearchCV(svc, {"C": [1.0]}, **options).fit(X, y).best_score_,
+        grid_search(X, y, {"C": [1.0]}, kernel="rbf", **options, **keywords).best_score,
+        cross_validate(X, y, kernel="rbf", **options, **keywords).score,
+    ] == pytest.approx([expected] * 3, abs=1e-4)
+    assert svc.fit(X, y).model_.score(X, y, scoring=scorer) == pytest.approx(scorer(svc, X, y))
 
 
 def test_the_built_in_names_need_no_scikit_learn():

@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -123,11 +123,9 @@ def test_a_linear_svm_ends_a_text_pipeline(two):
 def test_svccv_pools_folds_that_cannot_define_a_score(two):
     X, y = two
     options = {"cv": model_selection.PredefinedSplit(2 * y + np.arange(60) % 2)}
-    ours = estimators.SVCCV({"C": [3.0]}, gamma=0.2, tol=1e-9, scoring="roc_auc", **options)
-    held_out = model_selection.cross_val_predict(
-        svm.SVC(C=3, gamma=0.2, tol=1e-9), X, y, method="decision_function", **options
-    )
-    assert ours.fit(X, y).best_score_ == pytest.approx(roc_auc_score(y, held_out))
+    ours = estimators.SVCCV({"C": [3.0]}, gamma=0.2, tol=1e-9, scoring="f1", **options)
+    held_out = model_selection.cross_val_predict(svm.SVC(C=3, gamma=0.2, tol=1e-9), X, y, **options)
+    assert ours.fit(X, y).best_score_ == pytest.approx(f1_score(y, held_out))
 
 
 def test_a_point_that_fails_gets_the_error_score(two):

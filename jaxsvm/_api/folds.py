@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,17 +38,26 @@ class Fold:
         return (1 - counts if self.complement else counts) * sample_weight
 
 
+@dataclass(frozen=True)
+class GroupFolds:
+    """Asks for at most this many folds of whole groups, stratified by each group's first label."""
+
+    count: int
+
+
 def make_folds(cv: Any, data: Data, groups: Any = None) -> list[Fold]:
     """Return the folds. Only those that the user chose may lack a class in training.
 
     Args:
-        cv: A number of folds, an object with scikit-learn's `split`, or (train, test) pairs.
+        cv: A number of folds, `GroupFolds`, a scikit-learn splitter, or (train, test) pairs.
         data: The data.
         groups: Passed on to `split`.
     """
-    if groups is not None and not hasattr(cv, "split"):
+    if isinstance(cv, GroupFolds):
+        cv = _dealt_groups(cv.count, data, groups)
+    elif groups is not None and not hasattr(cv, "split"):
         raise ValueError("groups needs a splitter as cv, such as scikit-learn's GroupKFold")
-    if isinstance(cv, numbers.Integral):
+    elif isinstance(cv, numbers.Integral):
         cv = _dealt(int(cv), data)
     elif hasattr(cv, "split") and not isinstance(cv, str):
         labels = data.classes[data.y] if len(data.classes) else data.y
@@ -96,6 +105,17 @@ def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         )
     fold = deal_rows(count, data, data.weight)
     return ((fold != number, fold == number) for number in range(count))
+
+
+def _dealt_groups(
+    count: int, data: Data, groups: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    if count < 2:
+        raise ValueError(f"cv must be at least 2, not {count}")
+    _, first, numbers = np.unique(groups, return_index=True, return_inverse=True)
+    totals = np.bincount(numbers, data.weight)
+    fold = deal_rows(count, replace(data, y=data.y[first]), totals)[numbers]
+    return ((fold != number, fold == number) for number in np.unique(fold[data.weight > 0]))
 
 
 def deal_rows(count: int, data: Data, weight: np.ndarray, groups: Any = None) -> np.ndarray:

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jax.sharding import Mesh
@@ -14,11 +14,11 @@ from jaxsvm._api.cross_validation import check_groups, is_splitter
 from jaxsvm._api.diagnostics import warn_unproven
 from jaxsvm._api.evaluation import Evaluator
 from jaxsvm._api.fitting import Fitter
-from jaxsvm._api.folds import FOLDS, make_folds
+from jaxsvm._api.folds import FOLDS, GroupFolds, make_folds
 from jaxsvm._api.inputs import prepare
+from jaxsvm._api.relabelling import Relabelling
 from jaxsvm._api.scoring import Scoring, is_several
 from jaxsvm._api.trials import Trial, batch_shape, run_trials
-from jaxsvm._data.validation import Data
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.progress import Progress
@@ -65,6 +65,7 @@ def permutation_test(
     seed: int = 0,
     cv: Any = None,
     groups: Any = None,
+    permute: Literal["rows", "groups"] = "rows",
     scoring: Scoring = None,
     scale: str | None = None,
     probability: bool = False,
@@ -80,13 +81,17 @@ def permutation_test(
         X: The data, as for `fit`.
         y: The labels or targets, as for `grid_search`.
         permutations: How many. The smallest possible p-value is 1 / (1 + permutations).
-        seed: It draws the permutations that scikit-learn draws with this `random_state`.
+        seed: For rows, it draws the permutations that scikit-learn draws with this `random_state`.
         cv: As for `grid_search`. Each permutation is split anew, so stratified folds stay so.
-        groups: The group of each row. Labels move only within a group. A splitter gets them too.
+        groups: The group of each row. A splitter gets them too.
+        permute: With "rows", labels move within each group. With "groups", whole groups swap
+            labels: those of one label in any way, and mixed labels only to a group of their size.
+            A number as `cv` then keeps each group in one fold.
         scoring: One score, as for `grid_search`.
         scale: As for `fit`, learnt on the training rows of each fold.
         probability: As for `grid_search`.
-        sample_weight: As for `fit`. A row keeps its weight, and one without weight its label.
+        sample_weight: As for `fit`. Weights that depend on y move with it, and others stay with
+            their rows. A row without weight keeps its label.
         progress: As for `fit`.
         devices: As for `fit`.
         memory: As for `fit`.
@@ -100,25 +105,34 @@ def permutation_test(
     for name, value, least in ("permutations", permutations, 1), ("seed", seed, 0):
         if not isinstance(value, numbers.Integral) or int(value) < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if permute not in ("rows", "groups"):
+        raise ValueError(f"permute must be 'rows' or 'groups', not {permute!r}")
+    if permute == "groups" and groups is None:
+        raise ValueError('permute="groups" needs groups: the group of each row')
     if is_several(scoring):
         raise ValueError("a permutation test has one score: give scoring as one name or function")
     placement = Placement.choose(devices, memory, X)
     (settings,), data = prepare(X, y, sample_weight, [{}], keywords, scale, probability, placement)
     groups = check_groups(groups, len(data.y))
     cv = FOLDS if cv is None else list(cv) if isinstance(cv, Iterator) else cv
-    split_groups, hosts = groups if is_splitter(cv) else None, placement.across_hosts
+    if permute == "groups" and isinstance(cv, numbers.Integral):
+        cv = GroupFolds(int(cv))
+    split_groups = groups if is_splitter(cv) or isinstance(cv, GroupFolds) else None
+    hosts = placement.across_hosts
     evaluator = Evaluator.prepare(data, X, y, settings.task, cv, None, split_groups, scoring, hosts)
-    orders = _orders(_blocks(groups, data.weight, evaluator.y_held_out), len(data.y), seed)
-    trials = _trials(evaluator, data, cv, split_groups, islice(orders, permutations))
+    relabelling = Relabelling(evaluator.y_held_out, data.weight, groups, permute == "groups")
+    if groups is not None:
+        relabelling.check_room()
+    moves_weights = relabelling.moves_weights(settings.task == "regression")
+    orders = islice(relabelling.orders(seed), permutations)
+    trials = _trials(evaluator, cv, split_groups, orders, moves_weights)
 
     count, folds = permutations + 1, len(evaluator.folds)
     scores: list[float] = []
     gaps: list[float] = []
     with Progress(count * folds, progress) as bar:
-        fitter, calibrated = (
-            Fitter(data, placement, bar, scale, groups),
-            evaluator.calibrates(probability),
-        )
+        fitter = Fitter(data, placement, bar, scale, groups)
+        calibrated = evaluator.calibrates(probability)
         most = max(1, batch_shape(fitter, settings, count * folds)[1] // folds)
         while batch := list(islice(trials, most)):
             for figures in run_trials(fitter, [settings], evaluator, batch, calibrated):
@@ -138,36 +152,15 @@ def permutation_test(
     )
 
 
-def _blocks(groups: Any, weight: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """Return the sets of rows within which labels may move."""
-    groups = np.zeros(len(y)) if groups is None else groups
-    rows = np.flatnonzero(weight)
-    _, codes, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
-    blocks = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(sizes)[:-1])
-    if all((y[block] == y[block[0]]).all() for block in blocks):
-        raise ValueError(
-            "y is constant within each group, so no permutation within groups changes it: "
-            "reduce each group to one row, and leave groups out"
-        )
-    return blocks
-
-
-def _orders(blocks: list[np.ndarray], rows: int, seed: int) -> Iterator[np.ndarray]:
-    random = np.random.RandomState(seed)
-    while True:
-        order = np.arange(rows)
-        for block in blocks:
-            order[block] = random.permutation(block)
-        yield order
-
-
 def _trials(
-    evaluator: Evaluator, data: Data, cv: Any, groups: Any, orders: Iterable[np.ndarray]
+    evaluator: Evaluator, cv: Any, groups: Any, orders: Iterable[np.ndarray], moves_weights: bool
 ) -> Iterator[Trial]:
     """Yield the trial of the true labels, and then one for each permutation."""
+    data = evaluator.data
     yield Trial(evaluator.folds)
     for number, order in enumerate(orders, 1):
         try:
-            yield Trial(make_folds(cv, replace(data, y=data.y[order]), groups), order)
+            folds = make_folds(cv, replace(data, y=data.y[order]), groups)
         except ValueError as error:
             raise ValueError(f"in permutation {number}, {error}: stratify the folds") from None
+        yield Trial(folds, order, moves_weights)

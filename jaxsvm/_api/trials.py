@@ -25,13 +25,18 @@ class Trial:
     Attributes:
         folds: Its folds.
         order: If the labels are permuted, the row from which each row takes its label.
+        moves_weights: Whether it takes that row's weight too.
     """
 
     folds: list[Fold]
     order: np.ndarray | None = None
+    moves_weights: bool = False
 
     def labels(self, y: np.ndarray) -> np.ndarray:
         return y if self.order is None else y[self.order]
+
+    def weights(self, sample_weight: np.ndarray) -> np.ndarray:
+        return sample_weight[self.order] if self.moves_weights else sample_weight
 
 
 Split = tuple[int, int]
@@ -97,7 +102,8 @@ def _alike(trials: Sequence[Trial], by_fold: bool, by_labels: bool) -> list[list
     for t, trial in enumerate(trials):
         for number, fold in enumerate(trial.folds):
             rows = (fold.listed.tobytes(), fold.complement) if by_fold else None
-            labels = t if by_labels and trial.order is not None else None
+            apart = by_labels or (by_fold and trial.moves_weights)  # scaling follows the weights
+            labels = t if apart and trial.order is not None else None
             groups.setdefault((rows, labels), []).append((t, number))
     return list(groups.values())
 
@@ -110,7 +116,9 @@ def _train(
     calibrated: bool,
 ) -> Fits:
     data, distinct = fitter.data, splits[:1] if fitter.scale else splits
-    weights = np.array([trials[t].folds[fold].weight(data.weight) for t, fold in distinct])
+    weights = np.array(
+        [trials[t].folds[fold].weight(trials[t].weights(data.weight)) for t, fold in distinct]
+    )
     folds = (np.arange(len(splits)) % len(distinct)).repeat(len(settings)).tolist()
     runs = settings * len(splits), weights, folds, calibrated
     used, vectors = np.unique([t for t, _ in splits], return_inverse=True)
@@ -134,6 +142,7 @@ class Figures:
     def __init__(self, evaluator: Evaluator, trial: Trial, sets: int, points: int) -> None:
         self._evaluator, self._folds = evaluator, trial.folds
         self._truth = trial.labels(evaluator.y_held_out)
+        self._weight = trial.weights(evaluator.data.weight)
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
         self.notes = Notes()
@@ -154,6 +163,7 @@ class Figures:
         if isinstance(outcome, str):
             self.notes.reason = outcome
             return
+        outcome = replace(outcome, weight=self._weight[fold.held_out])
         self.gaps[place] = fits.gap(run)
         self.scores[place] = [self.notes.attempt(one, outcome) for one in evaluator.scores.values()]
         if self._may_pool:

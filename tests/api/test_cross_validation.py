@@ -156,7 +156,9 @@ def test_bad_input_is_named(two):
         (jaxsvm.cross_validate, X, {"grid": {"C": [1]}, **by_group}, "must be a splitter too"),
         (jaxsvm.cross_validate, X, {"gamma": 1}, "no effect"),
         (jaxsvm.permutation_test, X, {"permutations": 0}, "permutations must be"),
-        (jaxsvm.permutation_test, X, {"groups": y}, "constant within each group"),
+        (jaxsvm.permutation_test, X, {"groups": y}, "only 0 of the 60 labels can move"),
+        (jaxsvm.permutation_test, X, {"permute": "runs"}, "permute must be"),
+        (jaxsvm.permutation_test, X, {"permute": "groups"}, "needs groups"),
         (jaxsvm.permutation_test, X, {"groups": y[:5]}, "groups has shape"),
         (jaxsvm.permutation_test, X, {"scoring": ["f1", "accuracy"]}, "one score"),
     ]:

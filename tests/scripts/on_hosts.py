@@ -24,7 +24,7 @@ scored = 0
 
 def accuracy(true, predicted):
     global scored
-    scored += 1
+    scored += len(true) < len(cases.Y)  # a checkpoint's own samples have all rows
     if os.environ["DIE"] == str(number) and scored > 12:  # two points are on record by now
         os._exit(1)
     return (true == predicted).mean()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -22,6 +22,10 @@ from jaxsvm._runtime.files import FilePath, read_arrays, write_arrays
 from jaxsvm._runtime.hosts import Spread, exchange
 
 FORMAT, VERSION = "jaxsvm checkpoint", 1
+_DATA = (
+    *(int, float, str, bytes, np.generic, np.ndarray, jax.Array),
+    *(list, tuple, set, frozenset, Mapping, SimpleNamespace),
+)
 
 
 @dataclass(frozen=True)
@@ -41,19 +45,17 @@ class Checkpoint:
     @classmethod
     def open(
         cls,
-        folder: FilePath | None,
+        folder: FilePath,
         data: Data,
         recipe: Sequence[Any],
         arrays: Sequence[Any],
         scoring: Scoring,
-    ) -> "Checkpoint | None":
-        """Read or make the folder, if one is named, and refuse that of another search.
+    ) -> "Checkpoint":
+        """Read or make the folder, and refuse that of another search.
 
         `recipe` holds the settings and the other keywords, and `arrays` describes the folds or the
         validation set.
         """
-        if folder is None:
-            return None
         identity = {
             "other data": _digest([data.X, data.y, data.classes, data.weight]),
             "another grid or other keywords": _digest(list(map(_digest, recipe))),
@@ -144,15 +146,27 @@ def _parts(value: Any) -> Sequence[Any] | None:
         case _ if hasattr(value, "__wrapped__"):
             return [value.__wrapped__]
         case FunctionType():
-            used = inspect.getclosurevars(value)
-            own = {k: v for k, v in used.globals.items() if _is_constant_or_helper(v, value)}
-            return value.__code__, value.__defaults__, value.__kwdefaults__, used.nonlocals, own
+            closure, used = inspect.getclosurevars(value).nonlocals, _globals_used(value)
+            return value.__code__, value.__defaults__, value.__kwdefaults__, closure, used
+        case _ if hasattr(value, "__array__") and not isinstance(value, np.generic):
+            return [np.asarray(value)]
         case _ if hasattr(value, "__dict__") and vars(value):
             return type(value).__name__, vars(value)
     return None
 
 
-def _is_constant_or_helper(value: Any, function: FunctionType) -> bool:
-    if isinstance(value, FunctionType):
-        return value.__module__ == function.__module__
-    return isinstance(value, int | float | str | np.generic | np.ndarray | jax.Array)
+def _globals_used(function: FunctionType) -> dict[str, object]:
+    """Return the globals that a function names: data, and what its own module defines."""
+    named = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    return {
+        name: value
+        for name, value in named.items()
+        if isinstance(value, _DATA) or getattr(value, "__module__", "") == function.__module__
+    }
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

@@ -15,6 +15,7 @@ from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.grids import Grid, column, expand
 from jaxsvm._api.inputs import prepare
 from jaxsvm._api.model import Model
+from jaxsvm._api.probes import sample_scores, traced_programs
 from jaxsvm._api.scoring import Scoring, UndefinedScoreError, is_several
 from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._data.kernel_checks import KernelError
@@ -144,13 +145,17 @@ def grid_search(
         raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")
     probability = bool(probability) or evaluator.needs_probabilities
     calibrated = evaluator.calibrates(probability)
-    recipe = [*candidates, scale, calibrated]
-    record = Checkpoint.open(checkpoint, data, recipe, evaluator.identity(), [names, scoring])
-    if record and placement.across_hosts:
-        record.agree()
 
     with Progress(len(points) * len(evaluator.folds) + (validation is None), progress) as bar:
         fitter = Fitter(data, placement, bar, scale, groups)
+        record = None
+        if checkpoint is not None:
+            recipe = [*candidates, scale, calibrated, traced_programs(candidates, data.X.shape[1])]
+            with bar.part(0):
+                scored = [names, scoring, sample_scores(evaluator, fitter, candidates, calibrated)]
+            record = Checkpoint.open(checkpoint, data, recipe, evaluator.identity(), scored)
+            if placement.across_hosts:
+                record.agree()
         schedule = Schedule(fitter, [Trial(evaluator.folds)], calibrated)
         sweep = _Sweep(schedule, candidates, evaluator, bar)
         figures, best, reason = sweep.run(record)

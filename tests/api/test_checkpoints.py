@@ -101,6 +101,55 @@ def test_functions_solvers_and_sparse_rows_are_compared_by_content(tmp_path, mak
         opened(tmp_path, **make(2))
 
 
+STATE = {}
+
+
+def from_file():
+    with open(os.environ["TEST_FACTOR_FILE"]) as file:
+        return float(file.read())
+
+
+def cost(y, predicted):
+    return -np.mean(from_file() * (predicted > y) + (predicted < y))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"kernel": lambda x, z: STATE["factor"] * x @ z},
+        {"kernel": lambda x, z: (x * np.array([1, 1, 1, from_file()])) @ z},
+        {"scoring": cost},
+        {"scoring": lambda y, predicted: min(np.mean(y == predicted), STATE["factor"])},
+        {"scoring": lambda estimator, X, y: cost(y, estimator.predict(X))},
+        {
+            "solver": jaxsvm.Descent(optax.sgd, learning_rate=lambda _: from_file(), steps=1),
+            "tol": 9,
+        },
+    ],
+    ids=[
+        "kernel, dict",
+        "kernel, file",
+        "metric, file",
+        "metric, dict",
+        "scorer, file",
+        "schedule",
+    ],
+)
+def test_a_change_in_what_a_function_reads_is_noticed(two, tmp_path, monkeypatch, keywords):
+    monkeypatch.setenv("TEST_FACTOR_FILE", str(tmp_path / "factor"))
+
+    def search(factor):
+        STATE["factor"] = factor
+        (tmp_path / "factor").write_text(str(factor))
+        return jaxsvm.grid_search(
+            *two, {"C": [1.0]}, cv=4, checkpoint=tmp_path / "saved", **keywords
+        )
+
+    np.testing.assert_equal(search(1.0).results, search(1.0).results)
+    with pytest.raises(ValueError, match="is of a search with"):
+        search(2.0)
+
+
 def test_a_new_process_recognises_the_search():
     script = (
         "import jaxsvm, optax; from jaxsvm._api.checkpoints import _digest;"

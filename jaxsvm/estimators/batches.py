@@ -20,7 +20,6 @@ from jaxsvm._api.inputs import rows_placement
 from jaxsvm._api.pipelines import StepFitter, Tap
 from jaxsvm._api.scoring import Outcome
 from jaxsvm._api.trials import Schedule, Trial
-from jaxsvm._core.kernels import numbers_of
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.kernel_checks import KernelError
@@ -30,7 +29,7 @@ from jaxsvm._runtime.progress import Progress
 from jaxsvm._runtime.threads import side_by_side
 from jaxsvm._train.plan import fold_threads
 from jaxsvm._train.settings import Settings
-from jaxsvm.estimators.twins import last_step, with_last_step
+from jaxsvm.estimators.twins import is_subclassed, last_step, with_last_step
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -40,13 +39,13 @@ class Side:
     """A fold's model on the fold's training rows, or on its held-out ones.
 
     Attributes:
-        outcome: Its predictions, with weights of 1.
+        outcome: Its predictions, with weights of 1. A subclass has none, and must be asked.
         estimator: Builds the fitted estimator, or the whole fitted pipeline.
         data: Returns the rows of X and of y as the user gave them.
         rows: Their numbers.
     """
 
-    outcome: Outcome
+    outcome: Outcome | None
     estimator: Callable[[], BaseEstimator]
     data: Callable[[], tuple[Any, Any]]
     rows: np.ndarray
@@ -61,14 +60,11 @@ class Run:
     test_scores: Any = None
     train_scores: Any = None
     gap: float = np.nan
+    converged: bool = False
     settings: Settings | None = None
     fit_time: float = 0.0
     score_time: float = 0.0
     error: Exception | None = None
-
-    @property
-    def converged(self) -> bool:
-        return self.settings is not None and bool(self.gap <= self.settings.tol)
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,8 @@ class Sweep:
         measure: Returns the score or scores of a side.
         train_scores: Whether the training rows are measured too.
         probabilities: Whether the measure may read probabilities.
-        gamma_by_fold: Whether `gamma="scale"` sees a fold's training rows, or else all rows.
+        by_fold: Says whether a lone SVM must see only a fold's training rows. Otherwise it
+            gets all rows, with weight 0 on the others, and its folds train together.
         n_jobs: The processes that may fit slow earlier steps.
     """
 
@@ -95,7 +92,7 @@ class Sweep:
     measure: Callable[[Side], Any]
     train_scores: bool
     probabilities: bool
-    gamma_by_fold: bool
+    by_fold: Callable[[BaseEstimator], bool]
     n_jobs: int | None
 
     def run(self, show_progress: bool | None) -> list[list[Run]]:
@@ -103,8 +100,8 @@ class Sweep:
         runs = [[Run() for _ in self.splits] for _ in self.points]
         placement, config = Placement.choose(None, None, None), sklearn.get_config()
         batches = list(self._batches())
-        threads = fold_threads(len(batches), max(len(train) for train, _ in self.splits), placement)
-
+        rows = max(len(train) for train, _ in self.splits)
+        threads = fold_threads(len(batches) or 1, rows, placement)
         fitter = StepFitter(self.n_jobs, len(batches))
 
         def work(batch: tuple[list[int], int | None]) -> None:
@@ -114,9 +111,8 @@ class Sweep:
             inner = bar if threads == 1 else bar.unseen()
             try:
                 with sklearn.config_context(**config):  # a new thread has the defaults
-                    _Batch(self, points, fold, fitter).run(
-                        runs, placement.for_thread(threads), inner
-                    )
+                    batch_of = _Batch(self, points, fold, fitter)
+                    batch_of.run(runs, placement.for_thread(threads), inner)
             except (ValueError, TypeError) as error:
                 for run in own:
                     run.error = run.error or error
@@ -127,7 +123,32 @@ class Sweep:
 
         with Progress(len(self.points) * len(self.splits), show_progress) as bar:
             side_by_side(work, batches, threads, bar)
+            for point, estimator in enumerate(self.estimators):
+                if is_subclassed(estimator):
+                    runs[point] = [self._run_alone(point, *split) for split in self.splits]
+                    bar.add(len(self.splits))
         return runs
+
+    def _run_alone(self, point: int, train: np.ndarray, test: np.ndarray) -> Run:
+        """Train and score a subclass on one fold, through its own methods."""
+        estimator, started = clone(self.estimators[point]), time.perf_counter()
+        split = partial(_safe_split, estimator, self.X, self.y)
+        try:
+            estimator.fit(*split(train), **_check_method_params(self.X, self.params, train))
+        except Exception as error:
+            return Run(fit_time=time.perf_counter() - started, error=error)
+
+        def score(rows: np.ndarray, held_out: bool) -> Any:
+            data = partial(split, rows, train)
+            return self.measure(Side(None, lambda: estimator, data, rows, point, held_out))
+
+        svm, run = last_step(estimator), Run(fit_time=time.perf_counter() - started)
+        run.gap = getattr(svm, "gap_", np.inf)  # scikit-learn's solvers prove nothing
+        run.converged = hasattr(svm, "model_") and svm.model_.converged
+        run.test_scores = score(test, True)
+        run.train_scores = self.train_scores and score(train, False)
+        run.score_time = time.perf_counter() - started - run.fit_time
+        return run
 
     def _batches(self) -> Iterator[tuple[list[int], int | None]]:
         """Yield the points whose SVMs see the same X, with the fold, or None if all folds do."""
@@ -137,22 +158,17 @@ class Sweep:
             len(np.unique(np.asarray(self.y)[train])) < 2 for train, _ in self.splits
         )
         for index, (point, estimator) in enumerate(zip(self.points, self.estimators, strict=True)):
+            if is_subclassed(estimator):
+                continue
             svm, steps = last_step(estimator), getattr(estimator, "steps", [("", None)])
             kernel, earlier = getattr(svm, "kernel", "linear"), len(steps) > 1
-            scaled = "gamma" in numbers_of(kernel) and str(svm.gamma) == "scale"
             own = tuple(
                 (name, repr(value) if np.isscalar(value) else id(value))
                 for name, value in point.items()
                 if earlier and name.partition("__")[0] != steps[-1][0]
             )
             reads = id(kernel) if callable(kernel) else kernel == "precomputed"
-            key = (
-                earlier or lone or (scaled and self.gamma_by_fold),
-                own,
-                type(svm),
-                callable(kernel),
-                reads,
-            )
+            key = earlier or lone or self.by_fold(svm), own, type(svm), callable(kernel), reads
             alike.setdefault(key, []).append(index)
         for (by_fold, *_), points in alike.items():
             for fold in range(len(self.splits)) if by_fold else [None]:
@@ -217,6 +233,7 @@ class _Batch:
         own = [runs[point][fold] for point, fold in cells]
         for number, run in enumerate(own):
             run.gap, run.settings = fits.gap(number), fits.trained.settings[number]
+            run.converged = bool(run.gap <= fits.trained.settings[number].tol)
             run.error = ValueError(why) if (why := fits.failures[number]) else None
         for number, said in enumerate(self._predictions(fits, cells)):
             if not (run := own[number]).error:

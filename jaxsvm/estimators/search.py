@@ -18,9 +18,10 @@ from sklearn.utils.validation import _check_method_params, _num_samples
 from jaxsvm._api.diagnostics import warn_unproven, warning_as
 from jaxsvm._api.scoring import Outcome, by_name, is_varied, scorers
 from jaxsvm._api.sklearn_scores import is_standard, methods_of, on_outcomes
+from jaxsvm._core.kernels import numbers_of
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm.estimators.base import ConvergenceWarning
-from jaxsvm.estimators.batches import Run, Side, Sweep
+from jaxsvm.estimators.batches import Run, Side, Split, Sweep
 from jaxsvm.estimators.twins import at_point, last_step
 
 
@@ -29,8 +30,9 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     The earlier steps are fitted once for each fold and setting of theirs, and all the SVM's points
     are trained on that as one batch. An SVM from `sklearn.svm` is replaced by jaxsvm's of the same
-    name, in `best_estimator_` too. `n_jobs` processes fit the earlier steps where those are slow.
-    `pre_dispatch` has no effect, and `verbose` shows a progress bar.
+    name, in `best_estimator_` too. A subclass is fitted and scored by its own methods, one fit at a
+    time. `n_jobs` processes fit the earlier steps where those are slow. `pre_dispatch` has no
+    effect, and `verbose` shows a progress bar.
 
     Attributes:
         cv_results_: scikit-learn's columns, and `gap` (the largest over the folds) and `converged`.
@@ -45,8 +47,6 @@ class GridSearchCV(model_selection.GridSearchCV):
         >>> GridSearchCV(pipeline, grid, cv=3).fit(X, y).cv_results_["converged"].tolist()
         [True, True]
     """
-
-    _gamma_by_fold = True
 
     @isolated()
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -77,7 +77,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             measure,
             self.return_train_score,
             probabilities,
-            self._gamma_by_fold,
+            self._by_fold(y, splits),
             self.n_jobs,
         ).run(bool(self.verbose) or None)
         self.cv_results_ = self._tabulate(points, runs)
@@ -98,6 +98,25 @@ class GridSearchCV(model_selection.GridSearchCV):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
+    def _by_fold(self, y: Any, splits: list[Split]) -> Callable[[BaseEstimator], bool]:
+        """Return what says whether rows without weight would show in an SVM's scores.
+
+        They would through `gamma="scale"`, through a class that a fold does not train on, and to a
+        scorer that reads the SVM's attributes.
+        """
+        labels = np.ravel(y)
+        classes = 0 if y is None else len(np.unique(labels))
+        lacking = y is not None and any(len(np.unique(labels[a])) < classes for a, _ in splits)
+        given = self.scorer_.values() if isinstance(self.scorer_, dict) else [self.scorer_]
+        reads_svm = self.scoring is not None and not all(map(is_standard, given))
+
+        def by_fold(svm: BaseEstimator) -> bool:
+            has_gamma = "gamma" in numbers_of(getattr(svm, "kernel", None))
+            scaled = has_gamma and str(svm.gamma) == "scale"
+            return scaled or reads_svm or (lacking and is_classifier(svm))
+
+        return by_fold
+
     def _measure(
         self, scorer: Any, estimators: list[BaseEstimator], X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[Callable[[Side], Any], bool]:
@@ -116,7 +135,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         methods = [methods_of(one) for one in standard]
         probabilities = any(own[0] == "predict_proba" for own in methods)
         if ("predict_proba",) in methods and not any(
-            hasattr(last_step(one), "predict_proba") for one in estimators
+            hasattr(one, "predict_proba") for one in estimators
         ):
             raise ValueError("a score needs probabilities: use SVC or NuSVC with probability=True")
 
@@ -125,6 +144,8 @@ class GridSearchCV(model_selection.GridSearchCV):
             return self._attempt(lambda: scorer(side.estimator(), *side.data(), **own))
 
         def by_outcome(side: Side) -> Any:
+            if side.outcome is None:
+                return by_estimator(side)
             outcome = weighted(side, params.get("sample_weight"))
             values = {
                 name: self._attempt(_score, one, given[name], outcome)
@@ -133,7 +154,8 @@ class GridSearchCV(model_selection.GridSearchCV):
             return values if several else values["score"]
 
         routed = params and get_config()["enable_metadata_routing"]
-        if len(standard) < len(named) or routed or y is None:
+        shapes = (getattr(last_step(one), "decision_function_shape", None) for one in estimators)
+        if len(standard) < len(named) or routed or y is None or "ovo" in shapes:
             return by_estimator, True
         return by_outcome, probabilities
 
@@ -181,6 +203,7 @@ class GridSearchCV(model_selection.GridSearchCV):
 
 def weighted(side: Side, sample_weight: ArrayLike | None) -> Outcome:
     """Return a side's outcome with its rows' weights."""
+    assert side.outcome
     if sample_weight is None:
         return side.outcome
     weight = np.asarray(sample_weight, float)

@@ -33,7 +33,7 @@ from jaxsvm._api.sklearn_scores import is_standard
 from jaxsvm._data.kernel_checks import KernelError
 from jaxsvm._data.validation import Data, check_data
 from jaxsvm._train.settings import Settings
-from jaxsvm.estimators.batches import Run, Side
+from jaxsvm.estimators.batches import Run, Side, Split
 from jaxsvm.estimators.kernel import SVC, KernelParameters
 from jaxsvm.estimators.search import GridSearchCV, weighted
 
@@ -148,8 +148,6 @@ class SVCCV(ClassifierMixin, KernelParameters):
 class _Search(GridSearchCV):
     """A search by the rules of `grid_search`: one gamma for all folds, and its way of scoring."""
 
-    _gamma_by_fold = False
-
     def use(self, scores: dict[str, Any], classes: np.ndarray, held_out: list[np.ndarray]) -> None:
         """Take the scores, and the class numbers that each fold holds out."""
         self._functions = {name: one for name, one in scores.items() if _wants_estimator(one)}
@@ -160,6 +158,9 @@ class _Search(GridSearchCV):
         self._held_out: dict[int, list[Outcome]] = defaultdict(list)
         if any(one.needs_probabilities for one in self._scores.values()):
             self.estimator.probability = True
+
+    def _by_fold(self, y: Any, splits: list[Split]) -> Callable[[BaseEstimator], bool]:
+        return lambda svm: False
 
     def _measure(
         self, scorer: Any, estimators: list[BaseEstimator], X: Any, y: Any, params: dict[str, Any]

@@ -7,7 +7,6 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from jaxsvm.estimators import kernel, linear
-from jaxsvm.estimators.base import Estimator
 
 _TWINS = {
     getattr(svm, name): kind
@@ -28,21 +27,27 @@ def with_last_step(estimator: BaseEstimator, step: BaseEstimator) -> BaseEstimat
     return estimator
 
 
+def is_subclassed(estimator: BaseEstimator) -> bool:
+    """Say whether the SVM or its pipeline is a subclass, and so may work in its own way."""
+    own_pipeline = isinstance(estimator, Pipeline) and type(estimator) is not Pipeline
+    return own_pipeline or type(last_step(estimator)) not in _TWINS.values()
+
+
 def at_point(estimator: BaseEstimator, point: dict[str, Any]) -> BaseEstimator:
-    """Return an unfitted copy with these parameters, whose SVM is jaxsvm's."""
+    """Return an unfitted copy with these parameters, whose SVM is jaxsvm's or a subclass."""
     estimator = clone(estimator).set_params(**clone(point, safe=False))
     return with_last_step(estimator, _twin(last_step(estimator)))
 
 
-def _twin(given: BaseEstimator) -> Estimator:
-    if isinstance(given, Estimator):
-        return given
-    if type(given) not in _TWINS:  # a subclass may train in its own way
+def _twin(given: BaseEstimator) -> BaseEstimator:
+    if not isinstance(given, (*_TWINS, *_TWINS.values())):
         names = ", ".join(kind.__name__ for kind in _TWINS)
         raise ValueError(
             f"the estimator must be an SVM ({names}), alone or as the last step of a Pipeline, "
             f"not {type(given).__name__}: use sklearn.model_selection.GridSearchCV for that"
         )
+    if type(given) not in _TWINS:
+        return given
     twin = _TWINS[type(given)]()
     # LIBSVM's tolerance is no duality gap, and as one its default would be too loose.
     twin.set_params(**given.get_params(deep=False) | {"tol": min(given.tol, twin.tol)})

@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -88,6 +88,58 @@ def test_a_scorer_function_gets_the_fitted_pipeline(two):
         return {"right": pipeline.score(X, y), "parts": pipeline[0].mean_[0] + pipeline[1].C}
 
     compare(SCALED, GRID, *two, scoring=scores, refit="right")
+
+
+class Cautious(estimators.SVC):
+    def predict(self, X):
+        return self.classes_[1 * (self.decision_function(X) > 0.5)]
+
+
+class Frugal(estimators.SVC):
+    def score(self, X, y):
+        return super().score(X, y) - len(self.support_) / 100
+
+
+class Weighted(estimators.SVC):
+    def fit(self, X, y):
+        return super().fit(X, y, sample_weight=1 + 3 * y)
+
+
+class Reversed(svm.SVC):
+    def predict(self, X):
+        return 1 - super().predict(X)
+
+
+class ReversedPipeline(Pipeline):
+    def score(self, X, y):
+        return 1 - super().score(X, y)
+
+
+@pytest.mark.parametrize("kind", [Cautious, Frugal, Weighted, Reversed])
+def test_a_subclass_trains_predicts_and_scores_in_its_own_way(two, kind):
+    svc = kind(gamma=0.2, tol=1e-9)
+    ours = compare(svc, {"C": [3.0]}, *two)
+    assert ours.cv_results_["converged"].tolist() == [kind is not Reversed]
+    compare(SCALED, {"svm": [SVC, svc]}, *two, scoring="f1")
+
+
+def test_a_subclass_of_pipeline_scores_in_its_own_way(two):
+    compare(ReversedPipeline(SCALED.steps), GRID, *two)
+
+
+def test_a_scorer_gets_the_decision_values_of_pairs_if_the_svm_gives_those(three):
+    scorer = make_scorer(lambda y, values: values[:, 0].mean(), response_method="decision_function")
+    grid = {"decision_function_shape": ["ovo", "ovr"], "gamma": [0.2]}
+    compare(SVC, grid, *three, scoring=scorer)
+
+
+def test_a_scorer_function_gets_an_svm_of_the_folds_rows_alone(two):
+    def last_vector(svc, X, y):
+        return svc.support_.max() + svc.shape_fit_[0] + X.shape[1]
+
+    grid = {"kernel": ["precomputed"]}
+    svc = svm.SVC(kernel="precomputed", tol=1e-9)
+    compare(svc, grid, rbf_kernel(two[0]), two[1], scoring=last_vector)
 
 
 def test_weights_and_groups_go_where_scikit_learn_sends_them(two, row_weights):

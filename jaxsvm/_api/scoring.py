@@ -25,7 +25,8 @@ ONE_SIDED = (
 
 # These match the full names of scikit-learn's own metrics, and never a user's function.
 _COMPARATIVE = re.compile(
-    r"\.(cluster\.|r2_|d2_|explained_variance|matthews|cohen|balanced_|roc_auc|average_precision)"
+    r"\.(cluster\.|r2_|d2_|explained_variance|matthews|cohen|balanced_|roc_auc|average_precision"
+    r"|hinge_loss)"  # that takes a lone class for the negative one
 )
 _ROW_BY_ROW = re.compile(r"\.(d2_)?(log_loss|brier_score|hinge_loss|top_k_accuracy)")
 # What a metric needs, by the name of its second parameter. All others take labels.
@@ -176,8 +177,8 @@ def _f1(o: Outcome) -> float:
     scores = []
     for label in labels:
         true, predicted = o.y == label, o.predicted == label
-        if both := o.mean(true) + o.mean(predicted):
-            scores.append(2 * o.mean(true & predicted) / both)
+        if both := o.weight @ true + o.weight @ predicted:
+            scores.append(2 * (o.weight @ (true & predicted)) / both)
     return float(np.mean(scores))
 
 

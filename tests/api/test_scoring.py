@@ -206,7 +206,8 @@ def test_a_score_that_no_fold_defines_is_pooled(line):
 def test_scores_of_classes_are_pooled_too(two):
     X, y = (part[:24] for part in two)
     names = ["f1", "balanced_accuracy", "precision", "f1_macro"]
-    search = grid_search(X, y, {"C": [1.0]}, cv=LeaveOneOut(), scoring=names)
+    scoring = [*names, metrics.hinge_loss]
+    search = grid_search(X, y, {"C": [1.0]}, cv=LeaveOneOut(), scoring=scoring)
     labels = search.out_of_fold > 0
     expected = [
         metrics.f1_score(y, labels),
@@ -215,6 +216,7 @@ def test_scores_of_classes_are_pooled_too(two):
         metrics.f1_score(y, labels, average="macro"),
     ]
     assert [search.results[name][0] for name in names] == pytest.approx(expected)
+    assert search.results["hinge_loss"] == pytest.approx(metrics.hinge_loss(y, search.out_of_fold))
 
 
 @pytest.mark.parametrize("name", ["macro_cost", "r2", "my_log_loss", "roc_auc_score"])

@@ -55,6 +55,8 @@ def decision_regions(
     classes = np.array([-1, 1]) if one_class else model.classes
     if not len(classes):
         raise ValueError("a regression model has no decision regions")
+    if model.n_targets:
+        raise ValueError("the regions of many labels overlap: train and draw one label at a time")
     if model.n_features != 2:
         raise ValueError(f"regions need a model of 2 features, and this one has {model.n_features}")
     X, y = _points(model, classes, X, y)
@@ -184,7 +186,7 @@ def weight_images(
     Args:
         model: A linear model whose features are pixels.
         shape: (height, width), or (height, width, 3) for colour.
-        names: A name for each class. By default, its label.
+        names: A name for each class, or each of many targets. By default, its label or number.
         ax: Where to draw.
 
     Example:
@@ -201,10 +203,12 @@ def weight_images(
             f"shape must be (height, width) or (height, width, 3) and hold the model's "
             f"{model.n_features} features, not {shape}"
         )
-    titles = [str(name) for name in (model.labels if names is None else names)]
-    if len(titles) != len(model.labels):
-        raise ValueError(f"there are {len(titles)} names for {len(model.labels)} classes")
-    if model.multiclass in (None, "ovo"):
+    labels = range(model.n_targets) or model.labels
+    kind = "targets" if model.n_targets else "classes"
+    titles = [str(name) for name in (labels if names is None else names)]
+    if len(titles) != len(labels):
+        raise ValueError(f"there are {len(titles)} names for {len(labels)} {kind}")
+    if model.multiclass in (None, "ovo") and not model.n_targets:
         titles = [f"{b} vs {a}" for a, b in itertools.combinations(titles, 2)] or ["weights"]
 
     ax, aspect = _axes(ax), shape[0] / shape[1]

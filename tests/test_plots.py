@@ -187,3 +187,14 @@ def test_bad_input_names_its_cause_and_opens_no_figure(draw, cause):
     with pytest.raises(ValueError, match=cause):
         draw()
     assert not plt.get_fignums()
+
+
+def test_each_of_many_labels_has_an_image_but_they_have_no_regions(two):
+    X, Y = two[0], np.c_[two[1], two[0][:, :3] > 0.7]
+    model = jaxsvm.fit(X, Y)
+    ax = plots.weight_images(model, (2, 2), names=list("abcd"))
+    assert [text.get_text() for text in ax.texts] == list("abcd")
+    last = model.weights[:, -1]
+    np.testing.assert_allclose(ax.images[-1].get_array().ravel(), 0.5 + last / abs(last).max() / 2)
+    with pytest.raises(ValueError, match="one label at a time"):
+        plots.decision_regions(model, X, Y)

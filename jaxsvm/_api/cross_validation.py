@@ -121,6 +121,7 @@ def cross_validate(
     evaluator = Evaluator.prepare(data, X, y, task, cv, None, outer_groups, scoring, hosts)
     trials = [Trial(evaluator.folds)]
     if grid is not None:
+        evaluator.deciding.warn_if_loss()
         trials += [_inner_trial(inner_cv, data, groups, fold) for fold in evaluator.folds]
 
     folds, sets = sum(len(trial.folds) for trial in trials), 1 if stack is None else len(stack)

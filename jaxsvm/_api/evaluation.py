@@ -19,6 +19,7 @@ from jaxsvm._api.scoring import (
     Scoring,
     Source,
     UndefinedScoreError,
+    among_seen,
     is_varied,
     scorers,
 )
@@ -153,6 +154,11 @@ class Evaluator:
                 score(_perfect(self.y_held_out, self.classes))
 
     @property
+    def deciding(self) -> Score:
+        """The first score, which ranks the points."""
+        return next(iter(self.scores.values()))
+
+    @property
     def needs_probabilities(self) -> bool:
         return any(score.needs_probabilities for score in self.scores.values())
 
@@ -210,7 +216,6 @@ class Evaluator:
         if measured is None:
             training = fits.predict([np.arange(len(self.data.y))] * len(cells))
         validation = fits.predict([self.folds[number].held_out for _, number in cells], self.X)
-        first, *_ = self.scores.values()
         for run, ((evaluation, number), whole) in enumerate(zip(cells, training, strict=True)):
             fold, figures = self.folds[number], evaluation.figures
             said = whole.of(fold.held_out) if self.X is None else next(validation)
@@ -225,7 +230,7 @@ class Evaluator:
                 figures[number, TRAIN_SCORE] = measured[run, 0, 0]
             elif self.y is not None:
                 seen = self._training(fits, run, fold, self.y, whole)
-                figures[number, TRAIN_SCORE] = evaluation.attempt(first, seen)
+                figures[number, TRAIN_SCORE] = evaluation.attempt(self.deciding, seen)
             self._score_fold(evaluation, number, outcome)
 
     def _score_fold(self, evaluation: Evaluation, number: int, outcome: Outcome) -> None:
@@ -246,20 +251,19 @@ class Evaluator:
         """
         if why := fits.failures[run]:
             return why
-        rows, said = fold.held_out, self._among_seen(said, fits, run, fold)
+        rows = fold.held_out
         if not np.isfinite(said.decisions).all():
             return "the scores of held-out rows overflow: scale the features"
         weight = self.data.weight[rows] if self.X is None else np.ones(len(rows))
-        return self._outcome(y, said, weight, Source(partial(fits.model, run), self.given[1], rows))
+        return self._outcome(y, said, weight, self._source(fits, run, fold, self.given[1], rows))
 
     def _training(
         self, fits: Fits, run: int, fold: Fold, y: np.ndarray, whole: Prediction
     ) -> Outcome:
         """Return a run's outcome on a fold's training rows, given what it said of all rows."""
         rows = np.flatnonzero(weight := fold.weight(self.data.weight))
-        said = self._among_seen(whole.of(rows), fits, run, fold)
-        source = Source(partial(fits.model, run), self.given[0], rows)
-        return self._outcome(y, said, weight[rows], source)
+        source = self._source(fits, run, fold, self.given[0], rows)
+        return self._outcome(y, whole.of(rows), weight[rows], source)
 
     def summary(self, figures: np.ndarray, index: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Return one score of each point, from the points' figures, and its standard deviation."""
@@ -287,19 +291,21 @@ class Evaluator:
     def _may_pool(self) -> bool:
         return self.pooling.may_pool(self.scores.values())
 
-    def _among_seen(self, said: Prediction, fits: Fits, run: int, fold: Fold) -> Prediction:
-        if len(self.data.classes) <= 2:
-            return said
-        y, weight = fits.trained.y[run], fold.weight(self.data.weight)
-        return Prediction(among_seen(said.decisions, y, weight), *said[1:])
+    def _source(self, fits: Fits, run: int, fold: Fold, X: Any, rows: np.ndarray) -> Source:
+        trained_on, classes = None, len(self.data.classes)
+        if classes > 2:
+            trained_on = (
+                np.bincount(fits.trained.y[run], fold.weight(self.data.weight), classes) > 0
+            )
+        return Source(partial(fits.model, run), X, rows, trained_on)
 
     def _outcome(
         self, y: np.ndarray, said: Prediction, weight: np.ndarray, source: Source
     ) -> Outcome:
         """Return the outcome on a source's rows. The labels are those of all rows."""
-        decisions, chances, _ = said
+        decisions, proba = among_seen(said.decisions, source.trained_on), said.probabilities
         predicted = choose(decisions, self.classes, self.task == "one_class")
-        return Outcome(y[source.rows], predicted, decisions, weight, self.classes, source, chances)
+        return Outcome(y[source.rows], predicted, decisions, weight, self.classes, source, proba)
 
 
 def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
@@ -314,14 +320,3 @@ def _perfect(y: np.ndarray, classes: np.ndarray) -> Outcome:
         chances = 1.0 * (y[:, None] == classes)
         decisions = 2 * (chances[:, 1] if len(classes) == 2 else chances) - 1
     return Outcome(y, y, decisions, np.ones(len(y)), classes, None, chances)
-
-
-def among_seen(decisions: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return decisions (…, classes) in which a class without training weight cannot win.
-
-    It gets one value on all rows, as the model knows nothing by which to rank them.
-    """
-    seen = np.bincount(y, weight, decisions.shape[-1]) > 0
-    if seen.all():
-        return decisions
-    return np.where(seen, decisions, decisions[..., seen].min() - 1)

@@ -120,6 +120,7 @@ def permutation_test(
     split_groups = groups if is_splitter(cv) or isinstance(cv, GroupFolds) else None
     hosts = placement.across_hosts
     evaluator = Evaluator.prepare(data, X, y, settings.task, cv, None, split_groups, scoring, hosts)
+    evaluator.deciding.warn_if_loss()
     relabelling = Relabelling(evaluator.y_held_out, data.weight, groups, permute == "groups")
     if groups is not None:
         relabelling.check_room()

@@ -6,6 +6,7 @@ A few names are built in, and need no scikit-learn. `sklearn_scores` runs its na
 import contextlib
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +30,7 @@ _COMPARATIVE = re.compile(
     r"|hinge_loss)"  # that takes a lone class for the negative one
 )
 _ROW_BY_ROW = re.compile(r"\.(d2_)?(log_loss|brier_score|hinge_loss|top_k_accuracy)")
+_LOSS = re.compile(r"_(loss|error|deviance)$")
 # What a metric needs, by the name of its second parameter. All others take labels.
 _RESPONSES = {
     "y_score": "decision_function",
@@ -50,11 +52,13 @@ class Source:
         model: Builds the `Model`.
         X: The data as the user gave it.
         rows: The scored rows of X.
+        trained_on: With more than two classes, whether each had weight in training.
     """
 
     model: Callable[[], Any]
     X: Any
     rows: np.ndarray
+    trained_on: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ class Score:
         comparative: Whether it compares rows with one another, and so means nothing where all
             have one y.
         row_by_row: Whether it is known never to rank one row's value against another's.
+        is_loss: Whether lower is known to be better.
         formula: The same score of one target, as a function that JAX can trace, if there is one.
     """
 
@@ -104,6 +109,7 @@ class Score:
     methods: tuple[str, ...] = ("predict",)
     comparative: bool = False
     row_by_row: bool = False
+    is_loss: bool = False
     formula: Callable[[Outcome], Any] | None = None
 
     @property
@@ -128,6 +134,15 @@ class Score:
         prefers = self.needs_model or self.methods[0] == "predict_proba"
         return self.needs_probabilities or (available and prefers)
 
+    def warn_if_loss(self) -> None:
+        """Warn the caller of a function that takes the highest value for the best."""
+        if self.is_loss:
+            warnings.warn(
+                f"{self.name} is a loss, but here the highest score counts as the best: pass "
+                "sklearn.metrics.make_scorer(metric, greater_is_better=False)",
+                stacklevel=4,
+            )
+
     def __call__(self, outcome: Outcome) -> float:
         """Return the score, or raise `UndefinedScoreError`."""
         if self.needs_model or is_varied(outcome.y, outcome.weight):
@@ -144,6 +159,16 @@ class Score:
     def _needs(self, outcome: Outcome) -> str:
         wanted = "two classes" if len(outcome.classes) else "two different targets"
         return f"{self.name} needs {wanted} among the scored rows"
+
+
+def among_seen(decisions: np.ndarray, trained_on: np.ndarray | None) -> np.ndarray:
+    """Return decisions (rows, classes) in which a class that was not trained on cannot win.
+
+    It gets one value on all rows, as the model knows nothing by which to rank them.
+    """
+    if trained_on is None or trained_on.all():
+        return decisions
+    return np.where(trained_on, decisions, decisions[:, trained_on].min() - 1)
 
 
 def is_varied(y: np.ndarray, weight: np.ndarray) -> bool:
@@ -305,7 +330,7 @@ def _score(given: Any, classes: np.ndarray) -> Score:
     name, response = _name(given), _response(given)
     if response == "predict" and not takes_estimator(given):
         score = Score(name, lambda o: given(o.y, o.predicted, **o.weight_for(given)))
-        return _with_traits(score, given, {})
+        return _with_traits(score, given, {}, negated=False)
     from jaxsvm._api import sklearn_scores
 
     scorer = given if takes_estimator(given) else sklearn_scores.from_metric(given, response)
@@ -341,10 +366,12 @@ def _standard(name: str, scorer: Any) -> Score:
     from jaxsvm._api.sklearn_scores import methods_of, on_outcomes
 
     score = Score(name, on_outcomes(scorer), from_sklearn=True, methods=methods_of(scorer))
-    return _with_traits(score, scorer._score_func, scorer._kwargs)
+    return _with_traits(score, scorer._score_func, scorer._kwargs, negated=scorer._sign < 0)
 
 
-def _with_traits(score: Score, metric: Callable[..., Any], keywords: Mapping[str, Any]) -> Score:
+def _with_traits(
+    score: Score, metric: Callable[..., Any], keywords: Mapping[str, Any], negated: bool
+) -> Score:
     """Add what is known of the score's metric, if that is one of scikit-learn's."""
     name, keywords = _sklearn_name(metric), {**getattr(metric, "keywords", {}), **keywords}
     macro = bool(name) and keywords.get("average") == "macro"
@@ -352,6 +379,7 @@ def _with_traits(score: Score, metric: Callable[..., Any], keywords: Mapping[str
         score,
         comparative=macro or bool(_COMPARATIVE.search(name)),
         row_by_row=bool(_ROW_BY_ROW.search(name)),
+        is_loss=bool(_LOSS.search(name)) and not negated,
     )
 
 

@@ -140,6 +140,8 @@ def grid_search(
     evaluator = Evaluator.prepare(
         data, X, y, task, cv, validation, groups, scoring, placement.across_hosts
     )
+    if len(points) > 1:
+        evaluator.deciding.warn_if_loss()
     names = list(evaluator.scores) if is_several(scoring) else []
     if taken := [name for name in names if name in (*keys, *FIGURES)]:
         raise ValueError(f"the results have a column {taken[0]!r} already: rename that score")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn import metrics
@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import _safe_indexing, indexable
 
-if TYPE_CHECKING:
-    from jaxsvm._api.scoring import Outcome
+from jaxsvm._api.scoring import Outcome, among_seen
+from jaxsvm._core.multiclass import choose
 
 Scorer = Callable[..., Any]
 
@@ -39,11 +39,11 @@ def methods_of(scorer: Any) -> tuple[str, ...]:
     return tuple(np.ravel(scorer._response_method).tolist())
 
 
-def on_outcomes(scorer: Any) -> Callable[["Outcome"], float]:
+def on_outcomes(scorer: Any) -> Callable[[Outcome], float]:
     """Return a scorer of (estimator, X, y) as a function of an outcome."""
     standard = is_standard(scorer)
 
-    def score(o: "Outcome") -> float:
+    def score(o: Outcome) -> float:
         X = None if standard else _scored_rows(o)
         estimator = (_Classifier if len(o.classes) else _Regressor)(o)
         return scorer(estimator, X, o.y, **o.weight_for(scorer._score_func if standard else scorer))
@@ -51,7 +51,7 @@ def on_outcomes(scorer: Any) -> Callable[["Outcome"], float]:
     return score
 
 
-def _scored_rows(outcome: "Outcome") -> Any:
+def _scored_rows(outcome: Outcome) -> Any:
     """Return the scored rows of X, in the container that the user gave."""
     source = outcome.source
     assert source
@@ -61,7 +61,7 @@ def _scored_rows(outcome: "Outcome") -> Any:
 class _Fitted(BaseEstimator):
     """A model as a fitted estimator. With None for X, it answers from the outcome."""
 
-    def __init__(self, outcome: "Outcome") -> None:
+    def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
     @cached_property
@@ -70,10 +70,16 @@ class _Fitted(BaseEstimator):
         return self.outcome.source.model()
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.outcome.predicted if X is None else self.model_.predict(X)
+        if X is None:
+            return self.outcome.predicted
+        one_class = self.model_.loss == "one_class"
+        return choose(self.decision_function(X), self.outcome.classes, one_class)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self.outcome.decisions if X is None else self.model_.decision_function(X)
+        if X is None:
+            return self.outcome.decisions
+        assert self.outcome.source
+        return among_seen(self.model_.decision_function(X), self.outcome.source.trained_on)
 
     @property
     def predict_proba(self) -> Callable[[Any], np.ndarray]:

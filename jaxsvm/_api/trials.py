@@ -146,7 +146,7 @@ class Figures:
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
         self.notes = Notes()
-        self._first, *_ = evaluator.scores.values()
+        self._first = evaluator.deciding
         held_out = (self._truth[fold.held_out] for fold in trial.folds)
         self._pooling = Pooling.of(held_out, len(evaluator.classes))
         self._may_pool = self._pooling.may_pool([self._first])

@@ -13,12 +13,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from jaxsvm._api.evaluation import among_seen
 from jaxsvm._api.fitting import Fits, Fitter, Prediction
 from jaxsvm._api.folds import Fold, make_folds
 from jaxsvm._api.inputs import rows_placement
 from jaxsvm._api.pipelines import StepFitter, Tap
-from jaxsvm._api.scoring import Outcome
+from jaxsvm._api.scoring import Outcome, among_seen
 from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
@@ -270,7 +269,8 @@ class _Batch:
         classes = scored_classes(data.classes, one_class)
         train, rows = sweep.splits[fold][0], sweep.splits[fold][held_out]
         if self.fold is None and len(classes) > 2:
-            values = among_seen(values, data.y[train], data.weight[train])
+            totals = np.bincount(data.y[train], data.weight[train], len(classes))
+            values = among_seen(values, totals > 0)
         by_votes = _counts_votes(sweep.estimators[point], len(classes))
         labels = classes[winners] if by_votes else choose(values, classes, one_class)
         truth = self._truth[rows]

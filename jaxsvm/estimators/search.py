@@ -101,8 +101,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     def _by_fold(self, y: Any, splits: list[Split]) -> Callable[[BaseEstimator], bool]:
         """Return what says whether rows without weight would show in an SVM's scores.
 
-        They would through `gamma="scale"`, through a class that a fold does not train on, and to a
-        scorer that reads the SVM's attributes.
+        They would through `gamma="scale"`, the folds that calibrate, a class that a fold does not
+        train on, and a scorer that reads the SVM's attributes.
         """
         labels = np.ravel(y)
         classes = 0 if y is None else len(np.unique(labels))
@@ -113,7 +113,8 @@ class GridSearchCV(model_selection.GridSearchCV):
         def by_fold(svm: BaseEstimator) -> bool:
             has_gamma = "gamma" in numbers_of(getattr(svm, "kernel", None))
             scaled = has_gamma and str(svm.gamma) == "scale"
-            return scaled or reads_svm or (lacking and is_classifier(svm))
+            calibrated = hasattr(svm, "predict_proba")
+            return scaled or calibrated or reads_svm or (lacking and is_classifier(svm))
 
         return by_fold
 

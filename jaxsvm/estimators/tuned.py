@@ -137,6 +137,8 @@ class SVCCV(ClassifierMixin, KernelParameters):
             name: get_scorer(one) if isinstance(one, str) and one not in _OWN_NAMES else one
             for name, one in by_name("accuracy" if self.scoring is None else self.scoring).items()
         }
+        if "score" in list(named)[1:]:
+            raise ValueError("'score' is the column of the first score: rename the later one")
         return (named if is_several(self.scoring) else {}) | {"score": next(iter(named.values()))}
 
     def _default_grid(self, data: Data) -> dict[str, list[float]]:
@@ -152,6 +154,7 @@ class _Search(GridSearchCV):
         """Take the scores, and the class numbers that each fold holds out."""
         self._functions = {name: one for name, one in scores.items() if _wants_estimator(one)}
         self._scores, self._notes = scorers(scores, classes), Notes()
+        self._scores["score"].warn_if_loss()
         self._pooling = Pooling.of(held_out, len(classes))
         self._may_pool = self._pooling.may_pool(self._scores.values())
         self._pooling.check(self._scores.values())

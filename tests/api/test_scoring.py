@@ -20,7 +20,7 @@ from sklearn.model_selection import (
     cross_val_score,
 )
 
-from jaxsvm import cross_validate, estimators, fit, grid_search
+from jaxsvm import cross_validate, estimators, fit, grid_search, permutation_test
 from jaxsvm._api.scoring import Outcome, UndefinedScoreError, scorers
 from jaxsvm.cli import command
 
@@ -239,6 +239,30 @@ def test_a_class_that_training_never_saw_counts_as_missed(three_apart):
     assert fit(*seen).score(X, y, scoring="balanced_accuracy") == pytest.approx(2 / 3)
     search = grid_search(*seen, {"C": [1.0]}, validation=(X, y), scoring="balanced_accuracy")
     assert search.best_score == pytest.approx(2 / 3)
+
+
+def test_a_scorers_estimator_never_predicts_a_class_that_its_fold_lacks(three):
+    X, y = three
+    cv, options = [(np.flatnonzero(y < 2), np.arange(60))], {"fit_intercept": False}
+    result = cross_validate(
+        X, y, cv=cv, scoring=lambda estimator, X, y: estimator.predict(X).max(), **options
+    )
+    assert result.score == 1
+
+
+@pytest.mark.parametrize("loss", [metrics.zero_one_loss, metrics.make_scorer(metrics.hamming_loss)])
+def test_a_loss_that_would_be_maximised_is_named(two, loss):
+    for run in (
+        partial(grid_search, grid=CS),
+        partial(cross_validate, grid=CS, inner_cv=2),
+        partial(permutation_test, permutations=1),
+    ):
+        with pytest.warns(UserWarning, match="is a loss.*greater_is_better=False") as caught:
+            run(*two, cv=FOLDS, scoring=loss)
+        assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        negated = metrics.make_scorer(metrics.zero_one_loss, greater_is_better=False)
+        assert grid_search(*two, CS, cv=FOLDS, scoring=negated).best_score < 0
 
 
 @pytest.mark.parametrize("probability", [False, True])

@@ -163,6 +163,8 @@ def test_nu_and_probabilities_are_searched_too(two):
     direct = jaxsvm.cross_validate(*two, kernel="rbf", gamma=0.2, C=3, tol=1e-9, **options)
     assert search.best_score_ == pytest.approx(direct.score)
     assert search.predict_proba(two[0]).shape == (60, 2)
+    shuffled = model_selection.ShuffleSplit(2, test_size=15, random_state=0)
+    compare(svc, {"C": [3.0]}, *two, scoring="neg_log_loss", cv=shuffled)
 
 
 def test_a_linear_svm_ends_a_text_pipeline(two):

@@ -34,7 +34,7 @@ def fit(
         y: Labels of any one kind, or regression targets. A one-class model needs none. Many 0/1
             labels or many targets have shape (rows, targets), and may be sparse.
         scale: "standard" gives each feature mean 0 and variance 1, and "minmax" the range [−1, 1].
-            Sparse data is not shifted. The model keeps the scaling, and takes raw rows.
+            The model keeps the scaling, and takes raw rows.
         probability: Whether to calibrate `predict_proba`, on the held-out scores of five folds.
         sample_weight: Weight k counts as k copies of a row.
         progress: Whether to show a bar. By default, on long work in a terminal or notebook.

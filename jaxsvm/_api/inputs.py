@@ -1,11 +1,12 @@
 """Check the data and the settings of a call together, before anything is compiled."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxsvm._api.scaling import check_scale
+from jaxsvm._api.scaling import check_scale, shiftable
 from jaxsvm._data.validation import Data, check_data, check_discrete
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._train.settings import Settings, check_effective
@@ -37,7 +38,7 @@ def prepare(
     for settings in candidates:
         settings.check(len(data.classes))
     check_effective(keywords, candidates, len(data.classes), keys)
-    return candidates, data
+    return candidates, replace(data, X=shiftable(data.X, candidates)) if scale else data
 
 
 def rows_placement(among: Iterable[Settings], placement: Placement) -> Placement | None:

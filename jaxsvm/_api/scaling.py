@@ -1,19 +1,28 @@
 """Scale features by what the training rows alone show."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
-from jaxsvm._data.blocks import Formula, Matrix, as_floats, evaluate, row_blocks
+from jaxsvm._data.blocks import BLOCK_ENTRIES, Matrix, as_floats, row_blocks
+from jaxsvm._data.columns import column_means, column_ranges
 from jaxsvm._data.resident import Resident
 from jaxsvm._data.validation import Data
 from jaxsvm._runtime.hosts import Spread
+from jaxsvm._train.plan import densified
 from jaxsvm._train.settings import Settings
 
 SCALES = (None, "standard", "minmax")
+FLOAT64_ROUNDING = 1024 * np.finfo(np.float64).eps
+"""A feature whose range is at most this share of its size varies only by rounding."""
+FLOAT32_ROUNDING = 8 * np.finfo(np.float32).eps
+"""The same for values that stem from float32, where real differences are fewer steps apart."""
+RESIDUE_BITS = 8
+"""What cancellation leaves of a zero, as in 0.1 + 0.2 − 0.3, has at most this many bits."""
 
 
 def check_scale(scale: Any, among: Iterable[Settings]) -> None:
@@ -24,40 +33,55 @@ def check_scale(scale: Any, among: Iterable[Settings]) -> None:
         raise ValueError("scale is for features, and would spoil a precomputed kernel")
 
 
+def shiftable(X: Matrix, among: Collection[Settings]) -> Matrix:
+    """Return rows that are to be scaled: as dense ones, if these models depend on the shift."""
+    if not scipy.sparse.issparse(X) or all(one.centres_rows(sparse=False) for one in among):
+        return X
+    if densified(*X.shape, X.nnz, linear=False):
+        return X.toarray()
+    # The shift changes the steps of an Optax solver, but not its optimum.
+    if all(replace(one, solver=None).centres_rows(sparse=False) for one in among):
+        return X
+    raise ValueError(
+        "scaling cannot shift wide sparse rows, and this model depends on that shift: use "
+        "kernel='rbf' or a linear model with an intercept, pass dense rows, or scale them "
+        "yourself, as with scikit-learn's MaxAbsScaler"
+    )
+
+
 def scaled(data: Data, scale: str | None, weight: np.ndarray) -> Data:
     """Return all rows of the data, scaled as the rows with this training weight ask.
 
-    Each data set of a stack has its own scaling. `gamma="scale"` sees the same rows as the scaling.
+    Each data set of a stack has its own scaling. Sparse rows are not shifted, so they stay sparse.
+    `gamma="scale"` sees the same rows as the scaling, and sees them shifted.
     """
     if scale is None:
         return data
+    data = replace(data, training_weight=weight)
     if data.stack > 1:
         sets = np.split(np.asarray(data.X), data.stack)
         X = np.concatenate([rescale(one, *learn_scaling(one, scale, weight)) for one in sets])
-        return replace(data, X=X, training_weight=weight)
-    scaling = learn_scaling(data.X, scale, weight)
-    return replace(data, X=rescale(data.X, *scaling), scaling=scaling, training_weight=weight)
+        return replace(data, X=X)
+    shift, factor = learn_scaling(data.X, scale, weight)
+    if scipy.sparse.issparse(data.X):
+        data, shift = replace(data, skipped_shift=shift * factor), np.zeros_like(shift)
+    return replace(data, X=rescale(data.X, shift, factor), scaling=(shift, factor))
 
 
 def learn_scaling(X: Matrix, scale: str, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each feature's shift and factor. A constant one becomes 0; sparse ones do not shift.
+    """Return each feature's shift and factor. One that is constant to rounding becomes 0.
 
     "minmax" maps the range to [−1, 1], and "standard" gives weighted mean 0 and variance 1.
     """
-    low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
-    for block, _ in _blocks(X, weight):
-        least, most = _range(block) if scipy.sparse.issparse(X) else evaluate(_range, block)
-        low, high = (
-            np.minimum(low, as_floats(least).ravel()),
-            np.maximum(high, as_floats(most).ravel()),
-        )
+    low, high = column_ranges(X, weight)
     shift, reach = low / 2 + high / 2, high / 2 - low / 2
-    factor = np.divide(1, reach, out=np.zeros_like(reach), where=reach > np.finfo(float).tiny)
+    varies = reach > _rounding(np.stack([low, high])) / 2 + np.finfo(float).tiny
+    factor = np.divide(1, reach, out=np.zeros_like(reach), where=varies)
     if scale == "standard":  # moments are taken within [−1, 1], where no square overflows
-        shift = shift + reach * _mean(_scaled, X, weight, shift, factor)
-        variance = _mean(_squared, X, weight, shift, factor)
+        shift = shift + reach * column_means(_scaled, X, weight, shift, factor)
+        variance = column_means(_squared, X, weight, shift, factor)
         factor = factor / np.sqrt(np.where(variance > 0, variance, 1))
-    return np.zeros_like(shift) if scipy.sparse.issparse(X) else shift, factor
+    return shift, factor
 
 
 def rescale(X: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
@@ -68,50 +92,58 @@ def rescale(X: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
         return replace(X, local=rescale(X.local, shift, factor), dtype=np.dtype(np.float64))
     if scipy.sparse.issparse(X) and not shift.any():
         return scipy.sparse.csr_array((X.data * factor[X.indices], X.indices, X.indptr), X.shape)
-    result = np.empty(X.shape)
-    for rows in row_blocks(X):
-        np.multiply(as_floats(X[rows]) - shift, factor, out=result[rows])
-    return result
+    rows = _ScaledRows(X if scipy.sparse.issparse(X) else np.asarray(X), shift, factor)
+    return rows if rows.size > BLOCK_ENTRIES else rows[:]
 
 
-def _blocks(X: Matrix, weight: np.ndarray) -> Iterator[tuple[Matrix, np.ndarray]]:
-    """Yield the rows that have weight, with their shares of it. Sparse rows come all at once."""
-    share, sparse = weight / weight.sum(), scipy.sparse.issparse(X)
-    for rows in [slice(None)] if sparse else row_blocks(X):
-        if (used := share[rows] > 0).any():
-            yield (X if sparse else X[rows])[used], share[rows][used]
+@dataclass(frozen=True)
+class _ScaledRows:
+    """Rows on the host that are scaled as they are read, so that X is never copied whole."""
+
+    X: Matrix
+    shift: np.ndarray
+    factor: np.ndarray
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        block = self.X[rows]
+        result = np.empty(block.shape)
+        for part in row_blocks(block):
+            np.subtract(as_floats(block[part]), self.shift, out=result[part])
+            result[part] *= self.factor
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
 
 
-def _mean(
-    function: Formula,
-    X: Matrix,
-    weight: np.ndarray,
-    shift: np.ndarray,
-    factor: np.ndarray,
-) -> np.ndarray:
-    """Return each feature's weighted mean of function(x, shift, factor)."""
-    mean = np.zeros(X.shape[1])
-    for block, share in _blocks(X, weight):
-        if not scipy.sparse.issparse(block):
-            mean += evaluate(function, block, shift[None], factor[None], weights=share)
-            continue
-        columns, shares = block.indices, share.repeat(np.diff(block.indptr))
-        values = function(block.data, shift[columns], factor[columns])
-        has_zeros = np.bincount(columns, minlength=len(mean)) < len(share)
-        zeros = (1 - np.bincount(columns, shares, len(mean))) * has_zeros
-        mean += np.bincount(columns, shares * values, len(mean)) + zeros * function(
-            0, shift, factor
-        )
-    return mean
+def _rounding(ends: np.ndarray) -> np.ndarray:
+    """Return how far apart rounding alone may have put the ends of each range, shape (2, features).
+
+    The values decide and not their type, as float32 is often widened before it gets here.
+    """
+
+    def within(bits: int) -> np.ndarray:
+        return (np.ldexp(np.frexp(ends)[0], bits) % 1 == 0).all(axis=0)
+
+    size = np.abs(ends).max(axis=0)
+    whole = (ends % 1 == 0).all(axis=0) & (np.spacing(size) <= 1)  # counts and dates are exact
+    size = np.where(within(RESIDUE_BITS), np.maximum(size, 1), size)  # of the terms that cancelled
+    share = np.where(within(np.finfo(np.float32).nmant + 1), FLOAT32_ROUNDING, FLOAT64_ROUNDING)
+    return np.where(whole, 0, share * size)
 
 
-def _range(block: Any) -> tuple[Any, Any]:
-    return block.min(axis=0), block.max(axis=0)
-
-
-def _scaled(x: Any, shift: Any, factor: Any) -> Any:
+def _scaled(x: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
     return (x - shift) * factor
 
 
-def _squared(x: Any, shift: Any, factor: Any) -> Any:
+def _squared(x: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:
     return _scaled(x, shift, factor) ** 2

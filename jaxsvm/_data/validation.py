@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import sparse as jax_sparse
 
-from jaxsvm._data.blocks import Matrix, as_floats, evaluate, row_blocks, squared_distances
+from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
+from jaxsvm._data.columns import variance
 from jaxsvm._data.resident import Resident, hold
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import exchange, join
@@ -33,6 +34,7 @@ class Data:
         stack: How many data sets with these labels X holds, one after another.
         scaling: The shift and factor that made X from the user's rows, if any.
         training_weight: The weights that a scaling was learnt with. `variance` uses them too.
+        skipped_shift: What scaling would have subtracted from X, were it not sparse.
     """
 
     X: Matrix
@@ -43,6 +45,7 @@ class Data:
     stack: int = 1
     scaling: tuple[np.ndarray, np.ndarray] | None = None
     training_weight: np.ndarray | None = None
+    skipped_shift: np.ndarray | None = None
 
     @property
     def targets(self) -> int:
@@ -57,13 +60,8 @@ class Data:
             sets = as_floats(self.X).reshape(self.stack, len(self.y), -1)
             means = np.average(sets.mean(axis=2), axis=1, weights=weight)[:, None, None]
             return np.average(((sets - means) ** 2).mean(axis=2), axis=1, weights=weight)
-        X, share = self.X, weight / (weight.sum() * self.X.shape[1])
-        if scipy.sparse.issparse(X):
-            X = X.astype(np.float64)
-            return float(share @ X.power(2).sum(axis=1) - (share @ X.sum(axis=1)) ** 2)
-        blocks = row_blocks(X)
-        mean = np.full(X.shape[1], sum(evaluate(_sums, X[r], weights=share[r]) for r in blocks))
-        return float(sum(evaluate(squared_distances, X[r], mean, weights=share[r]) for r in blocks))
+        shift = np.zeros(self.X.shape[1]) if self.skipped_shift is None else self.skipped_shift
+        return variance(self.X, weight, shift)
 
     def weighted(self, class_weight: Any, sample_weight: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return the sample weights times the weights of the class numbers y."""
@@ -305,10 +303,6 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if labels.ndim == 2:  # a table of two labels, which may be as large as X
         return classes, (labels == classes[1]).view(np.int8)
     return classes, np.searchsorted(classes, labels)
-
-
-def _sums(block: Any) -> Any:
-    return block.sum(axis=1)
 
 
 def _finite(block: Any) -> Any:

@@ -1,5 +1,7 @@
 """`scale=`, against scikit-learn's pipelines."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -10,7 +12,6 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 import jaxsvm
-from jaxsvm._api.scaling import learn_scaling, rescale
 
 RBF = {"kernel": "rbf", "tol": 1e-9}
 SCALERS = {"standard": StandardScaler(), "minmax": MinMaxScaler((-1, 1))}
@@ -48,19 +49,88 @@ def test_a_validation_set_is_scaled_by_the_training_rows(uneven):
 
 @pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
 def test_weights_count_as_copies_in_any_unit(uneven, row_weights, unit):
-    X = np.c_[uneven[0], np.where(row_weights, 0.1, 7)]
-    found = rescale(unit * X, *learn_scaling(unit * X, "standard", row_weights))
-    copies = StandardScaler().fit(X[:, :4].repeat((2 * row_weights).astype(int), axis=0))
-    assert_allclose(found, np.c_[copies.transform(X[:, :4]), np.zeros(60)], atol=1e-9)
+    X = np.c_[uneven[0][:, :3], np.where(row_weights, 0.1, 7)]
+    model = jaxsvm.fit(unit * X, uneven[1], sample_weight=row_weights, scale="standard")
+    shift, factor = model.scaling
+    copies = StandardScaler().fit(X[:, :3].repeat((2 * row_weights).astype(int), axis=0))
+    expected = np.c_[copies.transform(X[:, :3]), np.zeros(60)]
+    assert_allclose((unit * X - shift) * factor, expected, atol=1e-9)
+
+
+ODD = np.arange(60) % 2
+SINGLE = np.float32(0.3) + ODD * np.spacing(np.float32(0.3))
+CONSTANT = {
+    "a sum": np.where(ODD, 0.3, 0.1 + 0.2),
+    "in other units": -1e30 * np.where(ODD, 0.3, 0.1 + 0.2),
+    "even steps": np.diff(np.linspace(0, 6, 61)),
+    "a difference": np.where(ODD, 0, 0.1 + 0.2 - 0.3),
+    "float32": SINGLE.astype(np.float32),
+    "widened float32": SINGLE.astype(np.float64),
+}
+VARIED = {
+    "milliseconds": 1.7e12 + 10 * ODD,
+    "tiny units": 1e-20 * ODD,
+    "dates": 20240102.0 + 2 * ODD,
+    "float32 counts": (1e7 + ODD).astype(np.float32),
+    "float32 degrees": (48.85 + 1e-3 * ODD).astype(np.float32),
+}
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("scale", SCALERS)
+@pytest.mark.parametrize("name", CONSTANT | VARIED)
+def test_a_feature_that_varies_only_by_rounding_is_constant(two, name, scale, form):
+    column = (CONSTANT | VARIED)[name]
+    X = np.c_[two[0][:, :3].astype(column.dtype), column]
+    model = jaxsvm.fit(form(X), two[1], scale=scale)
+    later = X + 10 * np.eye(4)[3]
+    ignored = np.allclose(model.decision_function(later), model.decision_function(X))
+    assert ignored == (name in CONSTANT)
 
 
 @pytest.mark.parametrize("scale", SCALERS)
-def test_sparse_rows_get_the_same_factors_and_no_shift(uneven, row_weights, scale):
-    X = uneven[0] * (uneven[0] > [0, 0, 0, 0])
-    sparse = scipy.sparse.csr_array(X)
-    shift, factor = learn_scaling(sparse, scale, row_weights)
-    assert_allclose(factor, learn_scaling(X, scale, row_weights)[1])
-    assert_allclose(rescale(sparse, shift, factor).toarray(), X * factor)
+def test_sparse_rows_stay_sparse_and_give_the_dense_model(uneven, scale):
+    X, y = uneven[0] * (uneven[0] > [0, 0, 0, -np.inf]), uneven[1]
+    dense = jaxsvm.grid_search(X, y, {"C": [2]}, cv=KFold(3), scale=scale, **RBF)
+    rows = scipy.sparse.csr_array(X)
+    sparse = jaxsvm.grid_search(rows, y, {"C": [2]}, cv=KFold(3), scale=scale, **RBF)
+    assert sparse.best_model.kernel.gamma == pytest.approx(dense.best_model.kernel.gamma)
+    assert_allclose(sparse.out_of_fold, dense.out_of_fold, atol=1e-4)
+    assert not sparse.best_model.scaling[0].any()
+
+
+def test_gamma_is_that_of_dense_rows_far_from_the_origin(two):
+    model = jaxsvm.fit(scipy.sparse.csr_array(two[0] + 1e9), two[1], **RBF)
+    assert model.kernel.gamma == pytest.approx(1 / (4 * two[0].var()))
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"kernel": "poly"}, {"fit_intercept": False}, {"loss": "one_class"}], ids=str
+)
+def test_wide_sparse_rows_are_refused_where_the_model_needs_their_shift(two, keywords):
+    X = scipy.sparse.random_array((60, 5000), density=0.01, rng=0)
+    with pytest.raises(ValueError, match=r"depends on that shift.*MaxAbsScaler"):
+        jaxsvm.fit(X, two[1], scale="standard", **keywords)
+
+
+def test_a_memory_map_is_scaled_without_a_copy(tmp_path):
+    X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float32, (40_000, 250))
+    X[::2] = 1
+    tracemalloc.start()
+    with pytest.raises(MemoryError, match="the budget is 30"):
+        jaxsvm.fit(X, X[:, 0], scale="standard", memory=3e7)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 3e7
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_rows_that_are_scaled_as_they_are_read_give_the_same_model(uneven, kernel, monkeypatch):
+    monkeypatch.setattr("jaxsvm._api.scaling.BLOCK_ENTRIES", 0)
+    model = jaxsvm.fit(*uneven, scale="standard", kernel=kernel, tol=1e-9)
+    peer = make_pipeline(StandardScaler(), SVC(kernel=kernel, tol=1e-9)).fit(*uneven)
+    expected = peer.decision_function(uneven[0])
+    assert_allclose(model.decision_function(uneven[0]), expected, atol=1e-4)
 
 
 def test_a_checkpoint_knows_the_scaling(two, tmp_path):

@@ -50,7 +50,8 @@ def calibrate(
     held_out = {run: np.flatnonzero((numbers == k) & (weight > 0)) for k, run in runs.items()}
     rows, outputs = np.concatenate([*held_out.values()]), trained.bias.shape[1]
     scores = np.concatenate([_scores(trained, data, *one) for one in held_out.items()], dtype=float)
-    y, weight = data.y[rows], weight[rows]
+    # Platt's targets count rows. Weights that average less than 1 are shares, and not counts.
+    y, weight = data.y[rows], weight[rows] / min(weight[rows].mean(), 1)
     if len(data.classes) == 2:
         positive = y.reshape(scores.shape) == 1
         return fit_sigmoids(scores, positive, weight[:, None], np.arange(outputs), outputs)

@@ -66,6 +66,17 @@ def test_two_classes_agree_with_scikit_learn(two):
     assert model.predict_proba(X[:0]).shape == (0, 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "multiclass"), [("two", None), ("three", "ovo"), ("three", "ovr")]
+)
+def test_weights_that_sum_to_one_are_shares_and_not_counts(name, multiclass, request):
+    X, y = request.getfixturevalue(name)
+    keywords = {"probability": True, "multiclass": multiclass, **RBF}
+    shares = jaxsvm.fit(X, y, C=60, sample_weight=np.full(60, 1 / 60), **keywords)
+    expected = jaxsvm.fit(X, y, **keywords).predict_proba(X)
+    np.testing.assert_allclose(shares.predict_proba(X), expected, atol=1e-4)
+
+
 def test_each_pair_has_its_own_sigmoid(three, tmp_path):
     X, y = three
     model, scores = jaxsvm.fit(X, y, probability=True, **RBF), np.empty((len(y), 3))

@@ -12,6 +12,7 @@ from jax.experimental import sparse as jax_sparse
 
 from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
 from jaxsvm._data.columns import variance
+from jaxsvm._data.frames import column_names, first_null, unreadable_column
 from jaxsvm._data.resident import Resident, hold
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import exchange, join
@@ -19,6 +20,7 @@ from jaxsvm._runtime.isolation import adopted
 
 MOST_CLASSES = 10_000
 FEW_CLASSES = 20
+_TO_NUMBERS = "Fill in missing values, and turn text and dates into numbers"
 
 
 @dataclass(frozen=True)
@@ -123,12 +125,6 @@ def check_discrete(y: np.ndarray, spelling: str = "loss={!r}") -> None:
             f"occur only once. For regression give {spelling.format('epsilon_insensitive')}, "
             f"or to make each value a class {spelling.format('hinge')}"
         )
-
-
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """Return the names of a data frame's columns, unless they only count them."""
-    names = tuple(getattr(X, "columns", ()))
-    return None if names == tuple(range(len(names))) else tuple(map(str, names))
 
 
 def check_matrix(X: Any, name: str = "X", near: Placement | None = None) -> Matrix:
@@ -265,9 +261,13 @@ def check_weights(weights: Any, rows: int | None = None, name: str = "sample_wei
 def _numbers(values: Any, name: str) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         raise ValueError(f"{name} has masked entries: fill them in or drop their rows")
+    if (label := unreadable_column(values)) is not None:
+        raise ValueError(f"column {label!r} of {name} must hold numbers only. {_TO_NUMBERS}")
     values = adopted(values)
     try:
         array = np.asarray(values)
+        if array.dtype.kind in "mM":
+            raise TypeError(f"its type is {array.dtype}")
         return array if array.dtype.kind in "biufc" else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         if columns := column_names(values):  # the first that is at fault raises
@@ -275,8 +275,7 @@ def _numbers(values: Any, name: str) -> np.ndarray:
                 _numbers(column, f"column {label!r} of {name}")
         lengths = "" if hasattr(values, "shape") else ", in rows of one length"
         raise ValueError(
-            f"{name} must hold numbers only{lengths}. Fill in missing values, and turn text and "
-            f"dates into numbers ({error})"
+            f"{name} must hold numbers only{lengths}. {_TO_NUMBERS} ({error})"
         ) from None
 
 
@@ -286,6 +285,8 @@ def _column(y: Any, rows: int) -> np.ndarray:
     column = np.asarray(adopted(y))
     if column.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must hold one value for each of the {rows} rows of X: {column.shape}")
+    if (row := first_null(y)) is not None:
+        raise ValueError(f"y has a missing label in row {row}")
     return column.ravel()
 
 

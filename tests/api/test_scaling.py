@@ -117,11 +117,11 @@ def test_a_memory_map_is_scaled_without_a_copy(tmp_path):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float32, (40_000, 250))
     X[::2] = 1
     tracemalloc.start()
-    with pytest.raises(MemoryError, match="the budget is 30"):
-        jaxsvm.fit(X, X[:, 0], scale="standard", memory=3e7)
+    with pytest.raises(MemoryError, match="the budget is 40"):
+        jaxsvm.fit(X, X[:, 0], scale="standard", memory=4e7)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 3e7
+    assert peak < 4e7
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

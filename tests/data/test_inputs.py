@@ -1,11 +1,14 @@
 """Inputs that break SVM libraries."""
 
+import datetime
 import math
 
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_proven
@@ -214,3 +217,42 @@ def test_numbered_columns_in_another_order_are_refused(two):
     frame = pd.DataFrame(two[0])
     with pytest.raises(ValueError, match="column 0"):
         fit(frame, two[1]).predict(frame[[1, 0, 2, 3]])
+
+
+FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_frame_of_any_library_gives_its_names(two, frame):
+    X, y = two
+    model = fit(frame(dict(zip("abcd", X.T, strict=True))), y)
+    assert model.feature_names == ("a", "b", "c", "d")
+    later = model.decision_function(frame(dict(zip("abcd", X[:5].T + 1, strict=True))))
+    assert_allclose(later, fit(X, y).decision_function(X[:5] + 1))
+    with pytest.raises(ValueError, match="column 1 of X is 'c'"):
+        model.predict(frame(dict(zip("acbd", X.T, strict=True))))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize("others", [{}, {"a": [1.0, 2.0]}], ids=["alone", "among numbers"])
+@pytest.mark.parametrize(
+    "value", ["text", None, datetime.datetime(2020, 1, 1), datetime.timedelta(1)], ids=str
+)
+def test_a_column_that_holds_no_numbers_is_named(frame, others, value):
+    with pytest.raises(ValueError, match=r"'b'"):
+        fit(frame(others | {"b": [value, value]}), [0, 1])
+
+
+def test_a_missing_category_of_arrow_is_not_filled_in():
+    column = pa.chunked_array([pa.array([1, None, 2]).dictionary_encode()])
+    with pytest.raises(ValueError, match="missing label in row 1"):
+        fit(np.eye(3), column)
+    with pytest.raises(ValueError, match="column 'a' of X"):
+        fit(pa.table({"a": column}), [0, 1, 1])
+
+
+def test_a_lazy_frame_is_refused():
+    with pytest.raises(ValueError, match="collect"):
+        fit(pl.LazyFrame({"a": [1, 2]}), [0, 1])

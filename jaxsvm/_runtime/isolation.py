@@ -6,12 +6,15 @@ from typing import Any
 
 import jax
 import jax.dlpack
+import numpy as np
 from jax.extend.core import find_top_trace
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from jaxsvm._runtime.forks import check_not_forked
 
 DLPACK_CPU = 1
+DLPACK_PINNED = 3, 11
+"""The host's memory, pinned for CUDA or ROCm. NumPy reads it, and JAX only with that backend."""
 
 with jax.core.eval_context():
     _EAGER = find_top_trace(())
@@ -60,13 +63,16 @@ def _needs_dlpack(array: Any) -> bool:
     if not hasattr(array, "__dlpack_device__"):
         return False
     with suppress(TypeError):  # as Arrow raises for text
-        return array.__dlpack_device__()[0] != DLPACK_CPU or not hasattr(array, "__array__")
+        on_host = array.__dlpack_device__()[0] in (DLPACK_CPU, *DLPACK_PINNED)
+        return not on_host or not hasattr(array, "__array__")
     return False
 
 
-def _from_dlpack(array: Any) -> jax.Array:
+def _from_dlpack(array: Any) -> jax.Array | np.ndarray:
     check_not_forked()
     try:
+        if array.__dlpack_device__()[0] in DLPACK_PINNED:
+            return np.from_dlpack(array)
         with jax.enable_x64(True):  # or float64 would be rounded
             return jax.dlpack.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError) as error:

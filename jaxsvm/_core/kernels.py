@@ -169,7 +169,7 @@ def _distances(A: Array, B: Array, far: Array) -> Array:
 
     def mend(block: Array, distances: Array) -> Array:
         own = lax.dynamic_slice_in_dim(rows, block * FAR_ROWS, FAR_ROWS)
-        zeros, columns = jnp.zeros((FAR_ROWS, len(B)), distances.dtype), (A[own].T, B.T)
+        zeros, columns = jnp.zeros_like(distances, shape=(FAR_ROWS, len(B))), (A[own].T, B.T)
         return distances.at[own].set(
             lax.scan(add_feature, zeros, columns, unroll=8)[0], mode="drop"
         )

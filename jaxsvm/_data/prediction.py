@@ -1,8 +1,10 @@
 """The scores of trained models on rows of the host, one model or many at once."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +15,9 @@ from jaxsvm._core.polynomial import Monomials
 from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, interleaved, times
 from jaxsvm._data.padding import OCTAVES
 from jaxsvm._data.tiles import STRIP, Basis, Block, Tiles
+from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.forks import check_not_forked
+from jaxsvm._runtime.hosts import default_devices
 
 BLOCK_SCORES = 2**22
 """The most raw scores of pairs of classes that are held at once."""
@@ -48,7 +52,8 @@ class Expansion:
         if not self.coefficients.size or not X.shape[0]:
             return result
         check_not_forked()
-        with jax.enable_x64(self.double):
+        device = self._host or jax.default_device.value
+        with jax.enable_x64(self.double), jax.default_device(device):
             if outputs > own >= MANY_CLASSES - 1 and jax.default_backend() == "cpu":
                 self._add_on_host(result, X)
                 return result
@@ -70,6 +75,13 @@ class Expansion:
                 for k, span in spans:
                     part = coefficients[span].T @ values[:, span].T
                     scores[:, numbers[k]] += part.reshape(models, own, -1)
+
+    @cached_property
+    def _host(self) -> Any:
+        """The host's CPU, where float64 is wanted and the default device has none. Else None."""
+        placement = Placement.choose(default_devices(), math.inf, None)
+        moved = placement.with_precision(self.double)
+        return None if moved is placement else moved.local_device
 
     @cached_property
     def _tiles(self) -> Tiles:

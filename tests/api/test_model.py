@@ -15,6 +15,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from jaxsvm import fit
 from jaxsvm._core.kernels import Kernel
+from jaxsvm._data.tiles import Tiles
+from jaxsvm._runtime.devices import Placement
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,24 @@ def test_a_model_survives_pickle_and_jit(three, kernel):
     assert_array_equal(pickle.loads(pickle.dumps(model)).decision_function(X), scores)
     assert_allclose(jax.jit(lambda m, X: m.decision_function(X))(model, X), scores, atol=1e-5)
     assert_array_equal(jax.jit(model.predict)(X), model.predict(X))
+
+
+def test_a_tpu_leaves_float64_to_the_host(two, monkeypatch):
+    def on_a_tpu(*arguments):
+        return dataclasses.replace(choose(*arguments), platform="tpu")
+
+    def record(tiles, *arguments):
+        devices.append(jax.default_device.value)
+        return product(tiles, *arguments)
+
+    model, choose, product, devices = fit(*two, kernel="rbf"), Placement.choose, Tiles.product, []
+    monkeypatch.setattr(Placement, "choose", on_a_tpu)
+    monkeypatch.setattr(Tiles, "product", record)
+    gram = rbf_kernel(two[0], model.support_vectors, model.kernel.gamma)
+    for double in (True, False):
+        scores = dataclasses.replace(model, double=double).decision_function(two[0])
+        assert_allclose(scores, gram @ model.dual_coef + model.bias, atol=1e-5)
+    assert devices == [jax.devices("cpu")[0], None]
 
 
 def test_the_slope_of_a_score_is_the_weights(two):

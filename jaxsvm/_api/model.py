@@ -1,31 +1,36 @@
 """A trained SVM."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from jaxsvm._api.calibration import probabilities
 from jaxsvm._api.scaling import rescale
 from jaxsvm._api.scoring import Outcome, Scoring, Source, is_several, scorers
-from jaxsvm._core import traced
+from jaxsvm._api.tracing import check_labels_fit, check_unrounded, is_traced, traced_outputs
 from jaxsvm._core.kernels import Kernel
 from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
 from jaxsvm._core.polynomial import Polynomial
 from jaxsvm._core.pytrees import pytree, static
-from jaxsvm._data.blocks import Matrix, blocks_of
+from jaxsvm._core.traced import check_width
+from jaxsvm._data.blocks import Matrix, as_floats, blocks_of
 from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._data.resident import Resident, predicting_placement
-from jaxsvm._data.validation import Data, check_like, check_truth, check_weights
+from jaxsvm._data.validation import Data, check_like, check_real_rows, check_truth, check_weights
 from jaxsvm._runtime.isolation import isolated
-
-if TYPE_CHECKING:
-    from jaxsvm._train.trained import Trained
+from jaxsvm._train.held import values_of
+from jaxsvm._train.trained import SCORE_NOISE, Trained
 
 AGREEMENT = 1e-3
 """Two forms of a model agree if they differ by this share of each score, or of a typical one."""
+SAMPLE = 32
+"""The size of a model's terms is measured on this many support vectors."""
 
 
 @pytree
@@ -63,6 +68,8 @@ class Model:
         polynomial: Where a polynomial kernel was solved on its features, the scores as a sum of
             monomials. It alone predicts, and `gap` is about it. `dual_coef` and `bias` are then
             only a description, as on raw rows the sum over the support vectors cancels.
+        needs_float64: Whether rounding its arrays to float32 would change its scores. It can then
+            be an argument of `jit` or `grad` only under `jax.enable_x64`.
         notes: Pairs of text that travel with the model.
         plan: What ran: the rows' representation and padded shape, and the solvers' precision.
 
@@ -98,6 +105,7 @@ class Model:
     n_targets: int = static(default=0)
     uses_nu: bool = static(default=False)
     polynomial: Polynomial | None = None
+    needs_float64: bool = static(default=False)
 
     def __post_init__(self) -> None:
         for name, array in list(vars(self).items()):
@@ -120,21 +128,23 @@ class Model:
 
     def outputs(self, X: Any) -> Any:
         """Return the raw scores, shape (rows, outputs): for one-vs-one, those of the pairs."""
-        if self._is_traced(X):
+        if is_traced((self, X)):
             return self._traced_outputs(X).T
-        with isolated():
+        with _eagerly():
             return _finite(self._predictor.outputs(self._checked(X))[0].T)
 
     def decision_function(self, X: Any) -> Any:
         """Return one score for each row, or one for each of many targets or of 3+ classes."""
-        if self._is_traced(X):
+        if is_traced((self, X)):
             return decide(self._traced_outputs(X), self._strategy, len(self.labels))
-        with isolated():
+        with _eagerly():
             return _finite(self._predictor.decisions(self._checked(X))[0])
 
     def predict(self, X: Any) -> Any:
         """Return labels, regression targets, or for a one-class model +1 inside and −1 outside."""
-        return choose(self.decision_function(X), self.classes, self.loss == "one_class")
+        if is_traced(decisions := self.decision_function(X)):
+            check_labels_fit(self.classes)
+        return choose(decisions, self.classes, self.loss == "one_class")
 
     def predict_proba(self, X: Any) -> Any:
         """Return the probability of each class, or with many labels that of each label.
@@ -144,9 +154,9 @@ class Model:
         if self.calibration is None:
             raise ValueError("this needs probabilities: train a classifier with probability=True")
         how = self.calibration, self.multiclass, len(self.labels)
-        if self._is_traced(X):
+        if is_traced((self, X)):
             return probabilities(self._traced_outputs(X).T, *how)
-        with isolated():
+        with _eagerly():
             X = self._checked(X)
             blocks = blocks_of(max(X.shape[0], 1), len(self.calibration))
             outputs = (_finite(self._predictor.outputs(X[rows])[0].T) for rows in blocks)
@@ -215,27 +225,30 @@ class Model:
             terms = Expansion(self.kernel, vectors, own, self.support_classes, self.double)  # type: ignore[assignment]
         return Predictor(terms, np.asarray(bias), self._strategy, len(self.labels))  # type: ignore[arg-type]
 
-    def _is_traced(self, X: Any) -> bool:
-        return any(isinstance(leaf, jax.core.Tracer) for leaf in (X, self.bias))
-
     def _checked(self, X: Any) -> Matrix:
+        check_unrounded(self)
         given = self.kernel is not None and self.kernel.kind == "precomputed"
         near = None if given else predicting_placement(X)
         X = check_like(X, self.n_features, self.feature_names, near=near)
         return X if self.scaling is None else rescale(X, *self.scaling)
 
     def _traced_outputs(self, X: Any) -> jax.Array:
-        X, vectors = jax.numpy.asarray(X), self.support_vectors
-        if self.scaling is not None:
-            X = (X - self.scaling[0][None]) * self.scaling[1][None]
-        if self.polynomial is not None:
-            with jax.default_matmul_precision("highest"):
-                return self.polynomial.scores(traced.as_rows(X).dense()).T
-        if self.kernel is not None and vectors is None:
-            X = X[:, self.support]
-        terms: Any = self.dual_coef if self.weights is None else self.weights
-        rows, vectors = traced.as_rows(X), None if vectors is None else traced.as_rows(vectors)
-        return traced.outputs(rows, self.kernel or Kernel("linear"), vectors, terms, self.bias)  # type: ignore[arg-type]
+        check_unrounded(self)
+        if is_traced(X):
+            X = jax.numpy.asarray(X) if isinstance(X, list | tuple) else X
+            check_real_rows(X)
+            check_width(X.shape[1], self.n_features)
+        else:
+            with _eagerly():
+                X = check_like(X, self.n_features, self.feature_names)
+        return traced_outputs(self, X)
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    """Inside, known rows give known scores, even while the caller traces something else."""
+    with isolated(), jax.core.eval_context():
+        yield
 
 
 def expansion_differs(model: Model) -> bool:
@@ -250,7 +263,7 @@ def expansion_differs(model: Model) -> bool:
     return bool((np.abs(summed - right) > AGREEMENT * sizes).any())
 
 
-def model_of(trained: "Trained", run: int, data: Data) -> Model:
+def model_of(trained: Trained, run: int, data: Data) -> Model:
     """Return the model of one run."""
     settings, linear, bias = (
         trained.settings[run],
@@ -269,6 +282,7 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         bias = polynomial.scores(np.zeros((1, data.X.shape[1])))[0] * settings.fit_intercept
     column = (..., 0) if len(bias) == 1 else (..., slice(None))
     vectors = None if linear or settings.kernel == "precomputed" else trained.X[support]
+    needs_float64 = _needs_float64(trained, run, support, data)
     # A view would keep the other runs alive, and a copy would hold a lone model twice.
     copy = True if len(trained.settings) > 1 else None
     if len(support) < coefficients.shape[1] or copy:
@@ -291,13 +305,34 @@ def model_of(trained: "Trained", run: int, data: Data) -> Model:
         label_dtype=data.classes.dtype.str,
         n_features=data.X.shape[1],
         feature_names=data.feature_names,
-        double=bool(trained.double[run].any()),
+        double=bool(trained.double[run].any()) or needs_float64,
+        needs_float64=needs_float64,
         scaling=data.scaling,
         plan=trained.plan(),
         n_targets=data.targets,
         uses_nu=settings.nu is not None and settings.task != "one_class",
         polynomial=polynomial,
     )
+
+
+def _needs_float64(trained: Trained, run: int, support: np.ndarray, data: Data) -> bool:
+    """Say whether float32 is too coarse: terms cancel, or the rows lie far from the origin."""
+    eps, kind = np.finfo(np.float32).eps, trained.kernel.kind
+    shift, factor = data.scaling or (0, 0)
+    if trained.cancels[run].any() or eps * np.max(np.abs(shift * factor)) > SCORE_NOISE:
+        return True
+    if kind not in ("linear", "rbf") or not len(support):
+        return False
+    rows = trained.X[support[:SAMPLE]]
+    rows = rows.astype(np.float64) if scipy.sparse.issparse(rows) else as_floats(rows)
+    if trained.weights is None:
+        with np.errstate(over="ignore"):
+            rounding = abs(rows - rows.astype(np.float32)).max()
+        return bool(rounding * trained.kernel.gamma**0.5 > SCORE_NOISE)
+    typical = 1.0
+    if trained.scores is not None and not len(data.classes):
+        typical = np.abs(values_of(trained.scores, run)).mean()
+    return bool(eps * (abs(rows) @ np.abs(trained.weights[run].T)).mean() > SCORE_NOISE * typical)
 
 
 def _finite(scores: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxsvm._train.results import widened
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
 
-_BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "double"
+_BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "double", "cancels"
 """The arrays of `Trained` whose axes begin with the runs, and their parts or outputs."""
 
 

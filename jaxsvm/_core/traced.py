@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental import sparse
 
@@ -20,6 +21,12 @@ HEAVY_COLUMNS = 32
 """So many of the largest sparse columns count as dense in an RBF kernel, as far rows need."""
 
 
+def check_width(given: int, width: int, name: str = "X") -> None:
+    """Refuse rows of another width than the model's, which arithmetic might broadcast."""
+    if given != width:
+        raise ValueError(f"{name} has {given} features, but the model has {width}")
+
+
 def as_rows(X: Any, dtype: Any = None) -> Rows:
     """Return an array or a sparse matrix as rows of floats, by default in its own precision."""
     X = X.to_bcoo() if isinstance(X, sparse.BCSR) else X
@@ -27,8 +34,9 @@ def as_rows(X: Any, dtype: Any = None) -> Rows:
     X = X if isinstance(X, sparse.BCOO) else jnp.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (rows, features) and not be empty: {X.shape}")
-    floating = jnp.issubdtype(X.dtype, jnp.floating)
-    own = jnp.promote_types(X.dtype, "float32") if floating else jnp.result_type(float)
+    own = jnp.result_type(float)
+    if jnp.issubdtype(X.dtype, jnp.floating):
+        own = X.dtype if X.dtype.itemsize > 4 else np.dtype(np.float32)
     X = X.astype(dtype or own)
     return _coordinates(X) if isinstance(X, sparse.BCOO) else Dense(X)
 
@@ -102,8 +110,16 @@ def kernel_tests(matrix: Array, present: Array, centre: bool) -> tuple[Array, Ar
 @jax.default_matmul_precision("highest")
 def outputs(X: Rows, kernel: Kernel, vectors: Rows | None, terms: Array, bias: Array) -> Array:
     """Return raw scores (outputs, rows). `terms` are weights, or the vectors' coefficients."""
+    check_width(X.width, len(terms) if vectors is None else vectors.width)
     rows = X if kernel.kind == "linear" else Dense(kernel_matrix(kernel, X, vectors))
     return rows.scores(terms.reshape(len(terms), -1).T) + jnp.reshape(bias, (-1, 1))
+
+
+def times_columns(rows: Coordinates, factors: Array) -> Coordinates:
+    """Multiply each column by its factor."""
+    data, indices = rows.matrix.data, rows.matrix.indices
+    entries = data * factors.at[indices[:, 1]].get(mode="clip"), indices
+    return Coordinates(sparse.BCOO(entries, shape=rows.matrix.shape))
 
 
 def _heaviest(rows: Rows) -> Array:
@@ -117,6 +133,4 @@ def _split(rows: Rows, columns: Array) -> tuple[Array, Rows]:
     heavy, kept = rows.scores(chosen).T, 1 - chosen.sum(axis=0)
     if isinstance(rows, Dense):
         return heavy, Dense(rows.matrix * kept[None])
-    data, indices = rows.matrix.data, rows.matrix.indices
-    entries = data * kept.at[indices[:, 1]].get(mode="clip"), indices
-    return heavy, Coordinates(sparse.BCOO(entries, shape=rows.matrix.shape))
+    return heavy, times_columns(rows, kept)

@@ -3,7 +3,6 @@
 It is imported only once one comes, so that plain arrays do not wait for it.
 """
 
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,8 +13,6 @@ def column_names(X: object) -> tuple[str, ...] | None:
     """Return the names of a data frame's columns, unless they only count them."""
     frame = _frame(X)
     names = tuple(getattr(X if frame is None else frame, "columns", ()))
-    if not all(isinstance(name, Hashable) for name in names):  # they are the columns themselves
-        return None
     return None if names == tuple(range(len(names))) else tuple(map(str, names))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import sparse as jax_sparse
 
+from jaxsvm._core.traced import check_width
 from jaxsvm._data.blocks import Matrix, as_floats, row_blocks
 from jaxsvm._data.columns import variance
 from jaxsvm._data.frames import column_names, first_null, unreadable_column
@@ -140,13 +141,7 @@ def check_matrix(X: Any, name: str = "X", near: Placement | None = None) -> Matr
     )
     if not isinstance(X, jax.Array) and not scipy.sparse.issparse(X):
         X = _numbers(X, name)
-    if X.ndim != 2:
-        raise ValueError(
-            f"{name} must have shape (rows, features), not {X.shape}. "
-            "Reshape it with np.reshape(X, (len(X), -1)), or to (1, -1) if it is one row"
-        )
-    if X.dtype.kind == "c":
-        raise ValueError(f"{name} holds complex numbers")
+    check_real_rows(X, name)
     if scipy.sparse.issparse(X):
         return _check_sparse(X, name)
     X = hold(X, near) if near and X.size else X
@@ -159,6 +154,17 @@ def check_matrix(X: Any, name: str = "X", near: Placement | None = None) -> Matr
     return X
 
 
+def check_real_rows(X: Matrix, name: str = "X") -> None:
+    """Check what the shape and the type of a matrix show, as is possible even under `jit`."""
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} must have shape (rows, features), not {X.shape}. "
+            "Reshape it with np.reshape(X, (len(X), -1)), or to (1, -1) if it is one row"
+        )
+    if X.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers")
+
+
 def check_like(
     X: Any,
     width: int,
@@ -168,8 +174,7 @@ def check_like(
 ) -> Matrix:
     """Check rows to be predicted against the width and the columns of the training data."""
     given, X = column_names(X), check_matrix(X, name, near)
-    if X.shape[1] != width:
-        raise ValueError(f"{name} has {X.shape[1]} features, but the model has {width}")
+    check_width(X.shape[1], width, name)
     counted = tuple(map(str, range(width)))
     names = names or (counted if sorted(given or ()) == sorted(counted) else None)
     if names and given and given != names:

@@ -28,7 +28,7 @@ _ARRAYS = (
 )
 _NUMBERS = "objective", "gap", "converged"
 _FACTS = "loss", "multiclass", "label_dtype", "n_features", "double"
-_LATER_FACTS = {"plan": str, "n_targets": int, "uses_nu": bool}
+_LATER_FACTS = {"plan": str, "n_targets": int, "uses_nu": bool, "needs_float64": bool}
 """Facts that a file may lack, and their types."""
 _CSR = "data", "indices", "indptr"
 _POLYNOMIAL = "polynomial.centre", "polynomial.spread", "polynomial.weights"

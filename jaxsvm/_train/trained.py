@@ -51,6 +51,7 @@ class Trained:
         objectives: Shape (runs, parts).
         gaps: Shape (runs, parts).
         double: Whether a part's kernel is evaluated in float64, shape (runs, parts).
+        cancels: Whether its sums cancel too much for float32, in the same shape.
         histories: Shape (runs × parts, steps), each padded with NaN.
         convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
@@ -70,6 +71,7 @@ class Trained:
     objectives: np.ndarray
     gaps: np.ndarray
     double: np.ndarray
+    cancels: np.ndarray
     histories: np.ndarray
     convex: bool = True
     largest_nu: np.ndarray | None = None
@@ -105,7 +107,8 @@ class Trained:
         if self.weights is not None:
             self.weights[runs[:, None], places] = weights[kept]
         self.objectives[runs, own], self.gaps[runs, own] = found.objective[kept], found.gap[kept]
-        self.double[runs, own] = _needs_double(dataset, rows, found, results.double)[kept]
+        self.cancels[runs, own] = _cancelling(dataset, rows, found)[kept]
+        self.double[runs, own] = results.double[kept] | self.cancels[runs, own]
         with self._lock:
             if results.history.shape[1] > self.histories.shape[1]:
                 self.histories = widened(self.histories, results.history.shape[1])
@@ -213,20 +216,22 @@ class Trained:
         return Predictor(terms, self.bias, self.multiclass, self.classes, self.monomials)
 
 
-def _needs_double(dataset: Dataset, rows: np.ndarray, found: Any, double: np.ndarray) -> np.ndarray:
-    """Mark the cells that were solved in float64, or whose kernel sums cancel too much for less.
+def _cancelling(dataset: Dataset, rows: np.ndarray, found: Any) -> np.ndarray:
+    """Mark the cells whose kernel sums cancel too much for float32.
 
     A smooth loss hardly feels the noise in its scores, so float32 may well have solved those.
     """
-    if dataset.kernel.kind == "linear" or double.all():
-        return double
+    if dataset.kernel.kind == "linear":
+        return np.zeros(len(found.gap), bool)
     lengths = dataset.kernel_magnitudes(rows).rows
     if not in_blocks(found.scores):
-        return double | _cancels(found.coefficients, found.scores, lengths)
+        lengths = lengths.repeat(len(found.gap) // len(rows), axis=0)[:, None]
+        with np.errstate(over="ignore", invalid="ignore"):  # a cell may have diverged
+            return _cancels(found.coefficients, found.scores, lengths)
     with jax.enable_x64(True):
         lengths, cancels = put_beside(found.scores, lengths), compiled(_cancels)
         cells = zip(found.coefficients, found.scores, strict=True)
-        return double | np.array(fetch([cancels(*blocks, lengths) for blocks in cells]))
+        return np.array(fetch([cancels(*blocks, lengths) for blocks in cells]))
 
 
 def _cancels(coefficients: Any, scores: Any, lengths: Any) -> Any:

@@ -276,6 +276,7 @@ class Trainer:
             objectives=np.zeros((count, parts)),
             gaps=np.full((count, parts), np.nan),
             double=np.zeros((count, parts), bool),
+            cancels=np.zeros((count, parts), bool),
             histories=np.zeros((count * parts, 0)),
             convex=dataset.findings.definiteness is not Definiteness.NONE,
             monomials=monomials,

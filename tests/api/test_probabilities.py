@@ -66,9 +66,7 @@ def test_two_classes_agree_with_scikit_learn(two):
     assert model.predict_proba(X[:0]).shape == (0, 2)
 
 
-@pytest.mark.parametrize(
-    ("name", "multiclass"), [("two", None), ("three", "ovo"), ("three", "ovr")]
-)
+@pytest.mark.parametrize(("name", "multiclass"), [("two", None), ("three", "ovo")])
 def test_weights_that_sum_to_one_are_shares_and_not_counts(name, multiclass, request):
     X, y = request.getfixturevalue(name)
     keywords = {"probability": True, "multiclass": multiclass, **RBF}

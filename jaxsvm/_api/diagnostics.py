@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 from jaxsvm._core.pytrees import Scalar
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
@@ -99,7 +101,8 @@ def _nu_failure(trained: Trained, run: int) -> str | None:
 
 def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> None:
     """Warn about a gap above the tolerance, on behalf of the first caller outside the package."""
-    advice = "float64 could prove no more: scale the features (scale='standard') or lower C"
+    advice = "float64 could prove no more: scale the features (scale='standard')"
+    advice += f" or {_softer(settings)}"
     advice += ", or accept it with a larger tol" if gap < USEFUL_GAP else ". The model may be poor"
     if settings.task == "one_class" and settings.kernel == "linear":
         advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"
@@ -117,6 +120,26 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
     where = "short of the optimality conditions" if math.isinf(gap) else f"at a gap of {gap:.2g}"
     message = f"{which} stopped {where}, above tol={settings.tol:g}; {advice}"
     warnings.warn(message, _category.get(), stacklevel=_outside())
+
+
+def warn_if_constant(constant: np.ndarray, which: str = "the model") -> None:
+    """Warn if the best weights are 0, given whether they are in each of a model's problems."""
+    if not constant.any():
+        return
+    where = "" if constant.all() else f" in {constant.sum()} of {constant.size} problems"
+    warnings.warn(
+        f"{which} is constant{where}, as no weights lower the objective. If a class is rare, try "
+        'class_weight="balanced" or the squared hinge (loss="squared_hinge"). Otherwise scale '
+        "the features, or raise C",
+        stacklevel=_outside(),
+    )
+
+
+def _softer(settings: Settings) -> str:
+    """Say which of its own keywords makes a model better conditioned."""
+    if settings.task == "one_class" or settings.nu_svc:
+        return "raise nu"
+    return "lower C" if settings.reg is None else "raise reg"
 
 
 def _outside() -> int:

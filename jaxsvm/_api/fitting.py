@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxsvm._api.calibrating_folds import CALIBRATION_FOLDS, calibrate, fold_settings
 from jaxsvm._api.calibration import probabilities
-from jaxsvm._api.diagnostics import failure, warn_unproven
+from jaxsvm._api.diagnostics import failure, warn_if_constant, warn_unproven
 from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import Model, model_of
 from jaxsvm._api.parts import first_runs, joined, train_on_targets
@@ -142,10 +142,11 @@ class Fitter:
         return *self._trainer.structure(settings), rule
 
     def fit(self, settings: Settings, probability: bool = False) -> Fits:
-        """Train one run on all rows. Warn if only the folds that calibrate it fall short."""
+        """Train one run on all rows. Warn if it is constant, or only inner folds fall short."""
         fits = self.train([settings], self.data.weight[None], [0], probability)
         if fits.trained.gap(0) <= settings.tol < fits.gap(0):
             warn_unproven(settings, fits.gap(0), "a fold that calibrates the probabilities")
+        warn_if_constant(fits.trained.constant[0])
         return fits
 
     def train(

@@ -282,7 +282,9 @@ def model_of(trained: Trained, run: int, data: Data) -> Model:
         bias = polynomial.scores(np.zeros((1, data.X.shape[1])))[0] * settings.fit_intercept
     column = (..., 0) if len(bias) == 1 else (..., slice(None))
     vectors = None if linear or settings.kernel == "precomputed" else trained.X[support]
-    needs_float64 = _needs_float64(trained, run, support, data)
+    vectors = np.asarray(vectors) if isinstance(vectors, Resident) else vectors
+    sample = trained.X[support[:SAMPLE]] if linear else vectors
+    needs_float64 = _needs_float64(trained, run, sample, data)
     # A view would keep the other runs alive, and a copy would hold a lone model twice.
     copy = True if len(trained.settings) > 1 else None
     if len(support) < coefficients.shape[1] or copy:
@@ -293,7 +295,7 @@ def model_of(trained: Trained, run: int, data: Data) -> Model:
         support=support,
         coefficients=coefficients.T[column],
         support_classes=trained.y[run, support] if trained.multiclass == "ovo" else None,
-        support_vectors=np.asarray(vectors) if isinstance(vectors, Resident) else vectors,
+        support_vectors=vectors,
         kernel=None if linear else trained.kernel,
         objective=trained.objective(run),
         gap=abs(gap),
@@ -315,15 +317,15 @@ def model_of(trained: Trained, run: int, data: Data) -> Model:
     )
 
 
-def _needs_float64(trained: Trained, run: int, support: np.ndarray, data: Data) -> bool:
+def _needs_float64(trained: Trained, run: int, vectors: Matrix, data: Data) -> bool:
     """Say whether float32 is too coarse: terms cancel, or the rows lie far from the origin."""
     eps, kind = np.finfo(np.float32).eps, trained.kernel.kind
     shift, factor = data.scaling or (0, 0)
     if trained.cancels[run].any() or eps * np.max(np.abs(shift * factor)) > SCORE_NOISE:
         return True
-    if kind not in ("linear", "rbf") or not len(support):
+    if kind not in ("linear", "rbf") or not vectors.shape[0]:
         return False
-    rows = trained.X[support[:SAMPLE]]
+    rows = vectors[:SAMPLE]
     rows = rows.astype(np.float64) if scipy.sparse.issparse(rows) else as_floats(rows)
     if trained.weights is None:
         with np.errstate(over="ignore"):

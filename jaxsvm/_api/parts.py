@@ -10,7 +10,8 @@ from jaxsvm._train.results import widened
 from jaxsvm._train.trained import Trained
 from jaxsvm._train.trainer import Runs, Trainer
 
-_BY_PART = "weights", "bias", "coefficients", "scores", "objectives", "gaps", "double", "cancels"
+_BY_OUTPUT = "weights", "bias", "coefficients", "scores"
+_BY_PART = *_BY_OUTPUT, "objectives", "gaps", "double", "cancels", "constant"
 """The arrays of `Trained` whose axes begin with the runs, and their parts or outputs."""
 
 

@@ -52,6 +52,7 @@ class Trained:
         gaps: Shape (runs, parts).
         double: Whether a part's kernel is evaluated in float64, shape (runs, parts).
         cancels: Whether its sums cancel too much for float32, in the same shape.
+        constant: Whether its weights gain nothing, and were set to 0. In the same shape.
         histories: Shape (runs × parts, steps), each padded with NaN.
         convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
@@ -72,6 +73,7 @@ class Trained:
     gaps: np.ndarray
     double: np.ndarray
     cancels: np.ndarray
+    constant: np.ndarray
     histories: np.ndarray
     convex: bool = True
     largest_nu: np.ndarray | None = None
@@ -148,6 +150,32 @@ class Trained:
             columns[members],
         )
         self.coefficients[where] = found.coefficients[kept, 0][members]
+
+    def fetch(self) -> None:
+        """Bring what the devices hold to the host, where it can change."""
+        self.coefficients = np.asarray(self.coefficients)
+        self.scores = None if self.scores is None else np.asarray(self.scores)
+
+    def make_constant(self, cells: np.ndarray, bias: np.ndarray) -> None:
+        """Give some cells no weights, and intercepts of shape (cells, outputs)."""
+        self.fetch()
+        assert not isinstance(self.coefficients, Held)
+        assert not isinstance(self.scores, Held)
+        runs, own = np.divmod(cells, self.gaps.shape[1])
+        places = runs[:, None], own[:, None] * bias.shape[1] + np.arange(bias.shape[1])
+        self.constant[runs, own], self.cancels[runs, own], self.bias[places] = True, False, bias
+        if self.scores is not None:
+            self.scores[places] = bias[..., None]
+        if self.weights is not None:  # the coefficients stay, as the proof's dual point
+            self.weights[places] = 0
+        elif self.multiclass != "ovo":
+            self.coefficients[places] = 0
+        else:
+            for run, first, second in zip(
+                runs, *np.array(pairs(self.classes))[:, own], strict=True
+            ):
+                self.coefficients[run, second - 1, self.y[run] == first] = 0
+                self.coefficients[run, first, self.y[run] == second] = 0
 
     def _can_hold(self, results: Results) -> bool:
         """Say whether results in blocks are all that there will be, and right as they are."""

@@ -31,6 +31,7 @@ from jaxsvm._solvers.cells import one_class_tol, split_classes
 from jaxsvm._train import plan as plans
 from jaxsvm._train import pool, sizes, working_set
 from jaxsvm._train.batch import Batch, Labels
+from jaxsvm._train.constant import resolve_small_gains
 from jaxsvm._train.fallback import report_declined_mark, solve_in_stages
 from jaxsvm._train.job import LONG_MEAN_SQUARE, LONG_SHARE, RAW_MEAN_SQUARE, Job
 from jaxsvm._train.paths import path_numbers
@@ -108,20 +109,29 @@ class Trainer:
 
         def solve(dataset: Dataset, cells: Any, add: Add) -> None:
             cells, add = _with_padded_classes(cells, add)
+            wanted = ((cells.max_iter > 0) | np.isnan(trained.gaps.ravel()))[numbers].any(axis=1)
             for group in _alike(subsets):
-                own = [subsets[i] for i in group], numbers[group]
-                trained.plans += self._solve(dataset, first, labels, cells, *own, add)
+                if len(group := group[wanted[group]]):
+                    own = [subsets[i] for i in group], numbers[group]
+                    trained.plans += self._solve(dataset, first, labels, cells, *own, add)
+
+        def attempt(cells: Any) -> None:
+            if features is None:
+                solve(dataset, cells, trained.add)
+            else:
+                how = self.placement, self._progress
+                PolynomialCells(features, labels, cells, trained, *how).run(solve)
 
         for features in self._attempts(dataset, first, labels, index(cells, numbers), subsets):
             trained = blank(features)
             with self._progress.part(1 / parts):
-                if features is None:
-                    solve(dataset, cells, trained.add)
-                else:
-                    how = self.placement, self._progress
-                    PolynomialCells(features, labels, cells, trained, *how).run(solve)
+                attempt(cells)
             if not _unfinished(cells, trained.gaps.ravel(), count_steps(trained.histories)).any():
                 break
+        hinge = first.loss in ("hinge", "squared_hinge") and not first.nu_svc
+        if hinge and trained.convex and not first.optax:
+            with self._progress.part(0):
+                resolve_small_gains(trained, labels, cells, attempt)
         if isinstance(features, LinearFeatures):
             trained.weights, trained.bias = features.plain(trained.weights, trained.bias)
             trained.monomials = None
@@ -195,9 +205,8 @@ class Trainer:
         weights = runs.weights
         if first.class_weight is not None:  # the factors depend on both the fold and the labels
             both, inverse = np.unique(np.stack([folds, vectors], 1), axis=0, return_inverse=True)
-            weights = np.array(
-                [data.weighted(first.class_weight, weights[f], targets[v]) for f, v in both]
-            )
+            plain, y = weights[both[:, 0]], targets[both[:, 1]]
+            weights = np.array(list(map(partial(data.weighted, first.class_weight), plain, y)))
             folds = inverse.ravel().astype(np.int32)
         levels = np.zeros(len(targets))
         if first.centres_targets:
@@ -215,16 +224,18 @@ class Trainer:
             rows = dataset.rows[:: -(-len(dataset.rows) // 64)]
             sample = sample_matrix(jax.tree.map(np.max, dataset.kernel), dataset.X, rows)
             cells = replace(cells, tol=one_class_tol(cells.tol, contrast(sample)))
+        classes = len(data.classes)
+        cells = split_classes(cells, strategy := first.strategy(classes), classes)
+        if first.class_weight is not None and strategy == "ovr" and not first.nu_svc:
+            # As in LIBLINEAR, a class's weight multiplies its C only in its own problem.
+            members = y[:, None] == np.arange(classes)[:, None]
+            weights = np.where(members, weights[:, None], plain[:, None]).reshape(-1, y.shape[1])
+            cells = replace(cells, fold=cells.fold * classes + np.arange(classes, dtype=np.int32))
         centred, weights = [
             _padded(np.tile(one, data.stack) if data.stack > 1 else one)
             for one in (targets - levels[:, None], weights)
         ]
-        labels = Labels(centred, weights, np.abs(levels).max())
-        return (
-            labels,
-            levels,
-            split_classes(cells, first.strategy(len(data.classes)), len(data.classes)),
-        )
+        return Labels(centred, weights, np.abs(levels).max()), levels, cells
 
     def _largest_nu(self, labels: Labels, cells: Any, strategy: str | None) -> np.ndarray:
         """Return the largest nu that the classes of each run can meet, with room for rounding."""
@@ -277,6 +288,7 @@ class Trainer:
             gaps=np.full((count, parts), np.nan),
             double=np.zeros((count, parts), bool),
             cancels=np.zeros((count, parts), bool),
+            constant=np.zeros((count, parts), bool),
             histories=np.zeros((count * parts, 0)),
             convex=dataset.findings.definiteness is not Definiteness.NONE,
             monomials=monomials,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsvm._api.diagnostics import warn_unproven
+from jaxsvm._api.diagnostics import warn_if_constant, warn_unproven
 from jaxsvm._api.evaluation import Evaluator
 from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.folds import FOLDS, Fold, make_folds
@@ -250,6 +250,7 @@ def _choose(
     gap, score = outer.gaps[problem, points, folds], outer.score(problem, points)
     if math.isnan(score):
         raise ValueError(f"the folds{where} gave no score: {outer.reason}")
+    warn_if_constant(outer.constant[problem, points, folds], "the folds' model")
     converged, gap = gap <= tols[points], abs(gap)
     for fold, figures in enumerate(inner):
         gap[fold] = max(gap[fold], np.nanmax(abs(figures.gaps[problem])))

@@ -68,6 +68,7 @@ class Evaluation(Notes):
         decisions: What returns the held-out decision values, for each fold that gave a model.
         outcomes: Their whole outcomes, where the folds may have to be pooled.
         model: With a validation set, what builds its model.
+        constant: Whether that model is constant, in each of its problems.
     """
 
     point: int
@@ -75,6 +76,7 @@ class Evaluation(Notes):
     decisions: dict[int, Callable[[], np.ndarray]] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     model: Callable[[], Model] | None = None
+    constant: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
     def build_model(self) -> None:
         """Keep any model itself, and no longer the whole batch that it is built from."""
@@ -224,6 +226,7 @@ class Evaluator:
                 evaluation.reason = outcome
                 continue
             evaluation.model = None if self.X is None else partial(fits.model, run)
+            evaluation.constant = fits.trained.constant[run]
             evaluation.decisions[number] = partial(np.asarray, outcome.decisions)
             figures[number, GAP] = fits.gap(run)
             if measured is not None:

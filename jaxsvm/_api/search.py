@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsvm._api.checkpoints import Checkpoint
-from jaxsvm._api.diagnostics import warn_unproven
+from jaxsvm._api.diagnostics import warn_if_constant, warn_unproven
 from jaxsvm._api.evaluation import GAP, SCORE, TRAIN_SCORE, Evaluation, Evaluator
 from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.grids import Grid, column, expand
@@ -170,6 +170,7 @@ def grid_search(
                 (best,) = sweep.evaluate([winner])
         if best.model and calibrated == probability:
             model = best.model()
+            warn_if_constant(best.constant, "the best model")
         else:
             fits = fitter.fit(candidates[winner], probability)
             if why := fits.failures[0]:

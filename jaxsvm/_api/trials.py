@@ -136,6 +136,7 @@ class Figures:
     Attributes:
         scores: Shape (data sets, points, folds, scores).
         gaps: Shape (data sets, points, folds).
+        constant: Whether a model is constant in any of its problems, in the same shape.
         notes: Why a figure is missing.
     """
 
@@ -145,6 +146,7 @@ class Figures:
         self._weight = trial.weights(evaluator.data.weight)
         self.gaps = np.full((sets, points, len(trial.folds)), np.nan)
         self.scores = np.full((*self.gaps.shape, len(evaluator.scores)), np.nan)
+        self.constant = np.zeros(self.gaps.shape, bool)
         self.notes = Notes()
         self._first = evaluator.deciding
         held_out = (self._truth[fold.held_out] for fold in trial.folds)
@@ -165,6 +167,7 @@ class Figures:
             return
         outcome = replace(outcome, weight=self._weight[fold.held_out])
         self.gaps[place] = fits.gap(run)
+        self.constant[place] = fits.trained.constant[run].any()
         self.scores[place] = [self.notes.attempt(one, outcome) for one in evaluator.scores.values()]
         if self._may_pool:
             self._outcomes[place] = replace(outcome, source=None)

@@ -123,6 +123,8 @@ def test_kernel_attributes_equal_those_of_libsvm(estimator, data):
     [
         (LinearSVC(), WINE),
         (LinearSVC(class_weight="balanced"), CANCER),
+        (LinearSVC(class_weight="balanced"), WINE),
+        (LinearSVC(class_weight={0: 0.1, 2: 5}), WINE),
         (LinearSVC(penalty="l1", C=0.1, fit_intercept=False), CANCER),
         (LinearSVC(multi_class="crammer_singer", fit_intercept=False), WINE),
         (LinearSVC(multi_class="crammer_singer", C=0.1, fit_intercept=False), CANCER),

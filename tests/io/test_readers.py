@@ -200,7 +200,8 @@ def test_csv_options(reading):
 
 
 @pytest.mark.parametrize(
-    "labels", [[10, -2], [2**62 // 10, 1], ["1.0", "1.10"], ["+1", "-1"], ["True", "None"]]
+    "labels",
+    [[10, -2], [2**62 + 1, 1], ["1.0", "1.10"], ["01", "02"], ["1_0", "2"], ["True", "None"]],
 )
 def test_csv_labels_stay_as_written(reading, labels):
     content = "a,kind\n" + "".join(f"1,{label}\n" for label in labels)
@@ -208,11 +209,51 @@ def test_csv_labels_stay_as_written(reading, labels):
     assert table.y.tolist() == reading(content, table.layout).y.tolist() == labels
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("labels", "decimal"),
+    [
+        ("-1.000000 1.000000 1.000000", "."),
+        ("-1.000000000000000000e+00 1.000000000000000000e+00 1", "."),
+        ("−1 +1 1.", "."),
+        ("-1,0 1,00 1", ","),
+    ],
+)
+def test_csv_labels_that_spell_whole_numbers_are_integers(reading, labels, decimal):
+    content = "a;kind\n" + "".join(f"1;{label}\n" for label in labels.split())
+    table = reading(content, replace(KIND, decimal=decimal))
+    for y in table.y, reading(content, table.layout).y:
+        np.testing.assert_array_equal(y, np.array([-1, 1, 1]), strict=True)
+
+
+@pytest.mark.quick
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("decimal", [".", ","])
+@pytest.mark.parametrize("minus", ["-", "−"])  # with the second, pandas leaves a column as text
+def test_a_cell_becomes_the_nearest_float(reading, minus, decimal):
+    cells = ["0.000000000000012345678", "-0.1234567890123456789", "123456789012345678901234.5"]
+    cells += map(repr, np.random.default_rng(0).normal(size=30).tolist())
+    content = "a;kind\n" + "".join(f"{cell};{cell}\n" for cell in cells)
+    content = content.replace("-", minus).replace(".", decimal)
+    table = reading(content, Layout("kind", "numbers", decimal=decimal))
+    assert table.X.ravel().tolist() == table.y.tolist() == [float(cell) for cell in cells]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("header", ["", "1,2,3\n"])
+@pytest.mark.parametrize("ends", [(",,,", ",,,"), ("", ",,,,"), (',"", ,""', ""), (",", ",,")])
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_empty_cells_may_follow_a_row(reading, header, ends, separator):
+    content = header + "1,2,0{}\n3,4,1{}\n".format(*ends)
+    table = reading(content.replace(",", separator), Layout("3", header=bool(header)))
+    assert (table.X.tolist(), table.y.tolist()) == ([[1, 2], [3, 4]], [0, 1])
+
+
 def test_an_accent_is_one_label_however_it_is_stored(reading):
     assert reading("a,kind\n1,caf\u00e9\n2,cafe\u0301\n", KIND).y.tolist() == ["caf\u00e9"] * 2
 
 
-@pytest.mark.parametrize("labels", [["no", "NO"], ["no", "no."], ["no", "ｎｏ"], ["1", "1.0"]])
+@pytest.mark.parametrize("labels", [["no", "NO"], ["no", "no."], ["no", "ｎｏ"], ["1.5", "1.50"]])
 def test_labels_that_look_like_one_get_a_warning(reading, labels):
     with pytest.warns(UserWarning, match="line 3: .* count as two classes"):
         assert reading("a,kind\n1,{}\n2,{}\n".format(*labels), KIND).y.tolist() == labels
@@ -238,7 +279,9 @@ def test_later_csv_files_are_matched_by_column_name(reading):
         ("a,kind\n1,x\ninf,y\n", "line 3: column 'a' has 'inf'"),
         ("a,kind\n1,x\n2\n", "line 3: column 'kind' is empty"),
         ("a,kind\n1,5,x\n", "line 2 has more fields"),
-        ("Title\na,kind\n1,5,6,7,x\n", ".*line 3"),
+        ("Title\na,kind\n1,5,6,7,x\n", "line 3 has more fields"),
+        ("a,kind\n1,x,,,7\n", "line 2 has more fields"),
+        ("a,kind\n2024_01,x\n", "line 2: column 'a' has '2024_01'"),
         ("a;kind\n1,5;x\n", "line 2.*--decimal"),
         ("a;kind\n1,234.5;x\n", "line 2.*no thousands separators"),
         ("id,a,kind\nu,1,x\n", "line 2.*--ignore"),

@@ -96,9 +96,14 @@ def text_lines(path: Path, encoding: str, errors: str = "strict") -> Iterator[st
         yield from text
 
 
+def to_float(text: str) -> float:
+    """Return the number that the text spells, or NaN. Python alone would read 2024_01 as one."""
+    try:
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan
+
+
 def is_number(text: str) -> bool:
     """Return whether the text spells a finite number."""
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
+    return math.isfinite(to_float(text))

@@ -4,12 +4,10 @@ LIBSVM keeps its classes in any order, a pair's positive score votes for the one
 and `rho` is minus the intercept. A `Model` sorts them, and a positive score votes for the second.
 """
 
-import codecs
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,8 @@ import scipy.sparse
 from jaxsvm._api.model import Model, expansion_differs
 from jaxsvm._core.kernels import Kernel, KernelFunction, numbers_of
 from jaxsvm._core.multiclass import pairs, pairs_by_class
-from jaxsvm._io.readers.libsvm import parse_rows
+from jaxsvm._io.headers import read_header
+from jaxsvm._io.readers.libsvm import check_rising, parse_rows
 from jaxsvm._runtime.files import FilePath, write_whole
 
 _LOSSES = {
@@ -36,8 +35,10 @@ _KERNELS = {
     "precomputed": "precomputed",
 }
 """Each of LIBSVM's kernels, and its kind here."""
-_WHOLE = "degree", "nr_class", "total_sv", "label", "nr_sv"
-_REAL = "gamma", "coef0", "rho", "probA", "probB", "prob_density_marks"
+_KEYS = (
+    *("svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"),
+    *("label", "probA", "probB", "prob_density_marks", "nr_sv"),
+)
 _INT = np.iinfo(np.int32)
 _SPARSE_BELOW = 0.25
 """Support vectors with a smaller share of entries stay sparse."""
@@ -62,12 +63,6 @@ class _Order:
         numbers, is_second = pairs_by_class(len(self.classes))
         rivals = self.classes[np.arange(len(self.classes) - 1) + ~is_second]
         return (rivals - (rivals > self.classes[:, None]))[own], self.pairs[1][numbers][own]
-
-
-def is_libsvm(path: FilePath) -> bool:
-    """Say whether a file starts as LIBSVM's models do."""
-    with open(path, "rb") as file:
-        return file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"svm_type")
 
 
 def check_writable(
@@ -130,23 +125,19 @@ def write_libsvm_model(model: Model, path: FilePath) -> None:
 
 def read_libsvm_model(path: FilePath, least_width: int) -> Model:
     """Read a model. A `KeyError` names a line that the header lacks."""
-    text = Path(path).read_text("utf-8-sig", "replace")
-    if text.rpartition("\n")[2].strip():
-        raise ValueError("it may be cut short: if it is whole, end its last line with a line break")
-    lines = enumerate(text.split("\n"), 1)
-    header = _header(lines)
-    svm_type = _choice(header, "svm_type", _LOSSES)
-    kind = _KERNELS[_choice(header, "kernel_type", _KERNELS)]
-    kernel = Kernel(kind, **{name: _values(header, name, 1).item() for name in numbers_of(kind)})
-    classifies, count = svm_type.endswith("svc"), _values(header, "nr_class", 1).item()
+    header, lines = read_header(path, _KEYS, "SV")
+    svm_type = header.choice("svm_type", _LOSSES)
+    kind = _KERNELS[header.choice("kernel_type", _KERNELS)]
+    kernel = Kernel(kind, **{name: header.values(name, 1).item() for name in numbers_of(kind)})
+    classifies, count = svm_type.endswith("svc"), header.values("nr_class", 1).item()
     if count < 2 or (count > 2 and not classifies):
         raise ValueError(f"nr_class is {count}, where {svm_type} needs 2{' or more' * classifies}")
-    bias = -_values(header, "rho", math.comb(count, 2))
-    coefficients, vectors = _vectors(lines, count - 1, _values(header, "total_sv", 1).item())
+    bias = -header.values("rho", math.comb(count, 2))
+    coefficients, vectors = _vectors(lines, count - 1, header.values("total_sv", 1).item())
 
     labels, own, calibration = np.empty(0), None, None
     if classifies:
-        labels, sizes = _values(header, "label", count), _values(header, "nr_sv", count)
+        labels, sizes = header.values("label", count), header.values("nr_sv", count)
         if sizes.min() < 0 or sizes.sum() != len(coefficients):
             raise ValueError(f"nr_sv does not share out its {len(coefficients)} support vectors")
         order = _Order(labels.argsort().argsort())
@@ -154,8 +145,8 @@ def read_libsvm_model(path: FilePath, least_width: int) -> Model:
         columns, flips = order.columns(own)
         np.put_along_axis(coefficients, columns, flips * coefficients, axis=1)
         bias, own = (signs * bias)[pair.argsort()], order.classes[own] if count > 2 else None
-        if "probA" in header or "probB" in header:
-            A, B = (_values(header, key, len(pair)) for key in ("probA", "probB"))
+        if "probA" in header.words or "probB" in header.words:
+            A, B = (header.values(key, len(pair)) for key in ("probA", "probB"))
             calibration = np.column_stack([A, signs * B])[pair.argsort()]
     if own is None:
         coefficients, bias = coefficients[:, 0], bias.reshape(())
@@ -248,34 +239,6 @@ def _vector_lines(
         yield form % (*own.tolist(), *entries.ravel().tolist())
 
 
-def _header(lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
-    """Read up to the line `SV`, and return the words after each key."""
-    header: dict[str, list[str]] = {}
-    for number, (key, *words) in ((n, line.split()) for n, line in lines if line.strip()):
-        if key == "SV" and not words:
-            return header
-        if key in header or key not in ("svm_type", "kernel_type", *_WHOLE, *_REAL):
-            raise ValueError(f"line {number}: {key[:40]!r} is no key of the header, or is repeated")
-        header[key] = words
-    raise ValueError("it is cut short before the line 'SV'")
-
-
-def _choice(header: dict[str, list[str]], key: str, choices: Collection[str]) -> str:
-    if (word := " ".join(header[key])) not in choices:
-        raise ValueError(f"{key} is {word[:40]!r}, not one of {list(choices)}")
-    return word
-
-
-def _values(header: dict[str, list[str]], key: str, count: int) -> np.ndarray:
-    try:
-        values = np.array(header[key], np.int64 if key in _WHOLE else np.float64)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"{key}: {error}") from None
-    if len(values) != count or not np.isfinite(values).all():
-        raise ValueError(f"{key} must hold {count} finite number{'s' * (count > 1)}")
-    return values
-
-
 def _vectors(
     lines: Iterator[tuple[int, str]], rivals: int, total: int
 ) -> tuple[np.ndarray, scipy.sparse.csr_array]:
@@ -290,7 +253,9 @@ def _vectors(
             rows.append((number, " ".join(words[rivals - 1 :]).strip()))
     if len(rows) != total:
         raise ValueError(f"it has {len(rows)} support vectors, but total_sv is {total}")
-    return np.reshape(coefficients, (total, rivals)), parse_rows(iter(rows))[0]
+    vectors, _, line_of = parse_rows(iter(rows))
+    check_rising(vectors, line_of, "the indices must be sorted and unique")  # as LIBSVM assumes
+    return np.reshape(coefficients, (total, rivals)), vectors
 
 
 def _serials(vectors: scipy.sparse.csr_array) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Save a model as one file, and load it. `docs/files.md` describes the formats."""
 
+import codecs
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +13,16 @@ from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._core.polynomial import Monomials, Polynomial
-from jaxsvm._io.libsvm_models import is_libsvm, read_libsvm_model, write_libsvm_model
+from jaxsvm._io.liblinear_models import read_liblinear_model
+from jaxsvm._io.libsvm_models import read_libsvm_model, write_libsvm_model
 from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
 from jaxsvm._train.settings import Settings
 
 FORMAT, VERSION = "jaxsvm model", 2
+
+_TEXT_READERS = {b"svm_type": read_libsvm_model, b"solver_type": read_liblinear_model}
+"""The readers of other libraries' models, by the word that their files start with."""
+_FORMATS = "The formats that load are jaxsvm's safetensors, and the SVMs of LIBSVM and LIBLINEAR"
 
 _ARRAYS = (
     "weights",
@@ -89,12 +96,12 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
 def load(
     path: FilePath, *, kernel: KernelFunction | None = None, n_features: int | None = None
 ) -> Model:
-    """Read a model that `save` or LIBSVM wrote. No code in the file is run.
+    """Read a model that `save`, LIBSVM or LIBLINEAR wrote. No code in the file is run.
 
     Args:
         path: The file.
         kernel: The kernel function, if the model was trained with one of your own.
-        n_features: The width of your rows. LIBSVM's files give only the largest index in use.
+        n_features: The width of your rows. Those libraries record only the largest index in use.
 
     Raises:
         ValueError: If the file is cut short, damaged, of another kind or of a newer format.
@@ -107,11 +114,13 @@ def load(
         ...     jaxsvm.load(f"{folder}/model.safetensors").classes.tolist()
         ['high', 'low']
     """
-    foreign = is_libsvm(path)
-    arrays, facts = ({}, {}) if foreign else read_arrays(path, FORMAT, VERSION)
+    foreign = text_reader(path)
+    arrays, facts = ({}, {}) if foreign else _read_safetensors(path)
     try:
-        model = read_libsvm_model(path, n_features or 0) if foreign else _assemble(arrays, facts)
+        model = foreign(path, n_features or 0) if foreign else _assemble(arrays, facts)
         _check(model)
+    except NotImplementedError as error:
+        raise ValueError(f"{path} is {error}. {_FORMATS}") from None
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a valid model: {cause}") from None
@@ -127,6 +136,26 @@ def load(
             "a file cannot hold: pass it as jaxsvm.load(path, kernel=...)"
         )
     return replace(model, kernel=replace(model.kernel, kind=kernel))
+
+
+def text_reader(path: FilePath) -> Callable[[FilePath, int], Model] | None:
+    """Return the reader of a file that starts as the models of LIBSVM or LIBLINEAR do."""
+    start = _first_bytes(path).removeprefix(codecs.BOM_UTF8).lstrip()
+    return next((read for word, read in _TEXT_READERS.items() if start.startswith(word)), None)
+
+
+def _first_bytes(path: FilePath) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(64)
+
+
+def _read_safetensors(path: FilePath) -> tuple[Arrays, Any]:
+    if _first_bytes(path)[8:9] not in (b"{", b""):  # 8 bytes of length come before its JSON
+        raise ValueError(f"{path} is not a {FORMAT}. {_FORMATS}")
+    try:
+        return read_arrays(path, FORMAT, VERSION)
+    except ValueError as error:
+        raise ValueError(f"{error}. {_FORMATS}") from None
 
 
 def _spelled(classes: np.ndarray) -> list[float | str]:

@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import io
 import math
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,9 +28,9 @@ _pos_label = click.option("--pos-label", metavar="LABEL", help="The positive cla
 def _reading(function: Callable[..., None]) -> Callable[..., None]:
     """Add the options that say how to read data. Those not given are None or empty."""
     options = [
-        click.option("--target", "-t", metavar="COLUMN", help="The CSV column with the labels."),
+        click.option("--target", "-t", metavar="COLUMN", help="The column with the labels."),
         click.option(
-            "--ignore", metavar="COLUMN", multiple=True, help="A CSV column that is no feature."
+            "--ignore", metavar="COLUMN", multiple=True, help="A column that is no feature."
         ),
         click.option(
             "--header/--no-header", default=None, help="Without one, CSV columns are 1, 2, …"
@@ -55,7 +57,13 @@ def _encoding(name: str) -> str:
 
 
 class _OneLineErrors(click.Group):
-    """Shows bad input and warnings as one line each."""
+    """Writes UTF-8 whatever the locale, and shows bad input and warnings as one line each."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> object:
         def show(message: Warning | str, *where: object, **more: object) -> None:
@@ -77,8 +85,8 @@ class _OneLineErrors(click.Group):
 def command() -> None:
     """Tune, train and apply support vector machines.
 
-    Data is LIBSVM text or CSV (also as .gz, .bz2 or .xz, or - for standard input), or .npz with
-    arrays X and y.
+    Data is LIBSVM text, CSV or .arff (also as .gz, .bz2 or .xz), .parquet, or .npz with arrays X
+    and y. With -, LIBSVM text or CSV is read from standard input.
     """
 
 

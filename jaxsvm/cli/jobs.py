@@ -31,8 +31,8 @@ from jaxsvm._api.search import Search, grid_search
 from jaxsvm._core.multiclass import choose, scored_classes
 from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.validation import Data, check_data, check_discrete, check_truth
-from jaxsvm._io.libsvm_models import check_writable, is_libsvm
-from jaxsvm._io.models import load, save
+from jaxsvm._io.libsvm_models import check_writable
+from jaxsvm._io.models import load, save, text_reader
 from jaxsvm._io.readers import STANDARD_INPUT, Layout, Table, is_number, read
 from jaxsvm._runtime.files import write_whole
 from jaxsvm._train.settings import Settings
@@ -74,13 +74,17 @@ def search(
     labels = "classes" if task == "classification" else "numbers"
     table = read(train, Layout.from_notes({}, labels=labels, precomputed=precomputed, **reading))
     held_out = read(validation, table.layout) if validation else None
+    if table.layout.target != reading["target"]:
+        click.echo(f"The labels are the last attribute, {table.layout.target!r}")
+    if table.layout.label_set:
+        click.echo(f"Many labels, one SVM each: {', '.join(map(str, table.layout.label_set))}")
     X = _shiftable(table.X) if scale else table.X
     with _about(train):
         if table.y is None and task != "one_class":
             raise ValueError(
-                "there are no labels: name a CSV's with --target, or call them y in .npz"
+                "there are no labels: name their column with --target, or call them y in .npz"
             )
-        data = check_data(X, table.y, None, task)
+        data = check_data(X, table.y, None, task, many=True)
         if loss is None:
             check_discrete(_as_numbers(data.classes)[data.y], "--loss {}")
     with _about(validation):
@@ -169,9 +173,11 @@ def predict(
         names=trained.feature_names,
         precomputed=trained.kernel is not None and trained.kernel.kind == "precomputed",
         width=trained.n_features,
-        widens=is_libsvm(model),
+        widens=text_reader(model) is not None,
         **reading,
     )
+    if trained.n_targets and len(trained.classes) and layout.label_set is None:
+        layout = replace(layout, label_set=tuple(range(trained.n_targets)))  # as in scikit-learn
     table = read(data, layout)
     if layout.widens and table.X.shape[1] > trained.n_features:
         trained = load(model, n_features=table.X.shape[1])
@@ -293,6 +299,8 @@ def _score(
     classes = scored_classes(model.classes, one_class)
     if classes.dtype == bool and y is not None and y.dtype.kind == "U":
         y = np.isin(np.char.lower(y), ["true", "1"])
+    if table.layout.label_set and y is not None and y.ndim == 2:
+        y = np.where(y == 1, classes[1], classes[0])  # the model's own no and yes, such as ±1
     y = check_truth(y, len(decisions), classes, model.n_targets)
     if len(classes) and len(unknown := y[~np.isin(y, classes)]):
         message = f"{len(unknown)} labels, such as {unknown[0].item()!r}, are not the model's"

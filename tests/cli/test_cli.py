@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC, OneClassSVM
@@ -173,6 +175,43 @@ def test_a_csv_without_a_header():
     assert "on 48 rows" in run("predict m train.data").stderr
 
 
+def test_numeric_labels_from_savetxt_serve_f1_and_libsvms_format():
+    np.savetxt("saved.csv", np.c_[X, 2 * Y - 1][TRAIN], "%f", ",")
+    line = "search saved.csv --no-header -t 4 -C 2 --gamma 1 --validation saved.csv --scoring f1"
+    assert "f1 1.0000" in run(f"{line} -m m --model-format libsvm").stdout
+    assert jaxsvm.load("m").labels == (-1, 1)
+
+
+def test_rows_with_many_labels_are_trained_as_many_labels():
+    rows, many = X / [1, 1000, 0.01], np.c_[Y, X[:, 0] > 0, X[:, 2] > 0]
+    for name, part in ("train", TRAIN), ("test", TEST):
+        dump_svmlight_file(rows[part], many[part], f"{name}.txt", multilabel=True)
+    printed = run("search train.txt -C 2 --gamma 1 --validation test.txt -m m").stdout
+    oracle = OneVsRestClassifier(SVC(C=2, gamma=1, tol=1e-8)).fit(rows[TRAIN], many[TRAIN])
+    score = f"accuracy {oracle.score(rows[TEST], many[TEST]):.4f} on 40 rows\n"
+    result = run("predict m test.txt")
+    predicted = np.loadtxt(result.stdout.split(), delimiter=",")
+    np.testing.assert_array_equal(predicted, oracle.predict(rows[TEST]))
+    assert printed.endswith(score)
+    assert result.stderr == score
+
+    jaxsvm.save(replace(jaxsvm.load("m"), labels=(-1, 1), notes=()), "m")  # as from Python
+    assert run("predict m test.txt").stderr == score
+
+
+def test_a_model_from_parquet_predicts_from_arff_in_utf_8_whatever_the_locale():
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=np.array(["Łódź", "Ζ"])[Y])
+    frame[TRAIN].to_parquet("train.parquet")
+    header = "".join(f"@attribute {name} real\n" for name in "cba")
+    rows = frame[TEST].to_csv(columns=list("cba"), header=False, index=False)
+    Path("test.arff").write_text(f"@relation test\n{header}@data\n{rows}")
+    run("search train.parquet -t kind --scale -C 2 --gamma 1 -m m")
+    oracle = make_pipeline(MinMaxScaler((-1, 1)), SVC(C=2, gamma=1, tol=1e-8))
+    expected = oracle.fit(X[TRAIN], frame.kind[TRAIN]).predict(X[TEST])
+    result = CliRunner("cp1252").invoke(command, "predict m test.arff")
+    assert result.stdout_bytes.decode().split() == expected.tolist()
+
+
 def test_a_precomputed_kernel_in_libsvms_format():
     gram = rbf_kernel(X / [1, 1000, 0.01], X[TRAIN] / [1, 1000, 0.01])
     numbered = np.c_[1 : len(X) + 1, gram]
@@ -241,7 +280,7 @@ def test_a_one_class_model_needs_no_labels():
         ("search train.txt --class-weight 2=5", "names '2', but the classes are [-1, 1]"),
         ("search train.txt --class-weight 1=2,5", "give LABEL=WEIGHT"),
         ("search train.txt --kernel precomputed --scale", "--scale is for features"),
-        ("predict train.txt test.txt", "train.txt is cut short, or is not a jaxsvm model"),
+        ("predict train.txt test.txt", "train.txt is not a jaxsvm model. The formats"),
         ("predict train.txt test.txt -o test.txt", "would overwrite test.txt"),
     ],
 )

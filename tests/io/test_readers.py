@@ -1,9 +1,11 @@
 import bz2
 import gzip
 import lzma
+import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
@@ -14,6 +16,18 @@ LIBSVM = "1 1:1.5 3:2\n-1\n1 2:-3\n"
 CSV = "a,b,kind,c\n1.5,0,007,2\n0,0,NA,0\n0,-3,7,0\n"
 GRAM = "1 0:1 1:4 2:6 3:1\n2 0:2 1:6 2:18 3:0\n1 0:3 1:1 2:0 3:1\n"
 PRECOMPUTED = Layout(precomputed=True)
+ARFF = """% A comment
+@relation 'some flowers'
+@attribute a numeric
+@attribute b real
+@attribute c numeric
+@attribute kind {Łódź,'5% off, or so'}
+
+@data
+1.5,0,2,Łódź
+0,0,0,'5% off, or so'
+0,-3,0,Łódź
+"""
 KIND = Layout(target="kind")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*'7' and '007'")
@@ -39,6 +53,7 @@ def reading(tmp_path):
         ("signs", "+1 1:1.5 3:2\n-1.0\n1e0\t2:-3 \n"),
         ("comments", "# é\n\n1 1:1.5 3:2 # 4:1\n-1\n  \n1 2:-3\n".encode("latin-1")),
         ("qid", "1 qid:1 1:1.5 3:2\n-1 qid:1\n1 qid:2 2:-3\n"),
+        ("unsorted", "1 3:2 1:1.5\n \n-1\n1 2:-3\n"),
         ("zero-based", "1 0:1.5 2:2\n-1\n1 1:-3\n"),
         ("data.gz", gzip.compress(LIBSVM.encode(), mtime=0)),
         ("data.xz", lzma.compress(LIBSVM.encode())),
@@ -58,6 +73,23 @@ def test_libsvm_equals_scikit_learns_reading(tmp_path):
     table, (expected, y) = read(path, Layout()), load_svmlight_file(path)
     np.testing.assert_array_equal(table.X.toarray(), expected.toarray())
     np.testing.assert_array_equal(table.y, y)
+
+
+def test_many_labels_are_read_as_scikit_learn_writes_them(reading, tmp_path):
+    rows, Y = [*X, [0, 0, 0]], [[1, 0, 1], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
+    dump_svmlight_file(rows, Y, str(tmp_path / "many"), multilabel=True)
+    table = read(tmp_path / "many", Layout())
+    assert (table.X.toarray().tolist(), table.y.tolist()) == (rows, Y)
+
+
+def test_a_later_file_has_the_training_files_labels(reading):
+    table = reading("10,3 1:1\n-2 2:1\n")
+    assert table.y.tolist() == [[0, 1, 1], [1, 0, 0]]
+    layout = Layout.from_notes(dict(table.layout.notes()), width=2)
+    assert reading("3 1:1\n", layout).y.tolist() == [[0, 1, 0]]
+    assert reading("1:1\n", layout).y is None
+    with pytest.warns(UserWarning, match="such as 4 are new"):
+        assert reading("4,10 1:1\n", layout).y.tolist() == [[0, 0, 1]]
 
 
 def test_serials_pick_the_columns_of_a_precomputed_kernel(reading):
@@ -86,7 +118,13 @@ def test_a_test_file_takes_the_training_files_base_and_width(reading):
     ("content", "layout", "message"),
     [
         ("# note\n1 1:1\n1 2:x\n", None, "line 3: '1 2:x'"),
-        ("1 2:1 1:1\n", None, "line 1.*sorted"),
+        ("1 1:1\n1 2:1 1:1 2:3\n", None, "line 2.*unique"),
+        ("1,2 1:1\n1.5,2 1:1\n", None, "line 2: each of many labels must be a whole number"),
+        ("1,,2 1:1\n", None, "line 1"),
+        ("1 1:1\n1,5 1:1\n", Layout(labels="numbers"), "line 2: '1,5' is several.*decimal point"),
+        ("1,5 1:1\n", Layout(base=1, width=1), "line 1: '1,5' is several labels"),
+        ("1,2,0\n3,4,1\n", None, "line 1.*For CSV, give --target"),
+        ("@relation r\n", None, r"line 1.*ARFF.*\.arff"),
         ("1 1:1\n\n1 1:nan\n", None, "line 3: a value is NaN"),
         ("1 1:1\nnan 1:1\n", None, "line 2: the label"),
         ("9007199254740993 1:1\n", None, "line 1: the label"),
@@ -311,7 +349,7 @@ def test_a_target_with_units_is_not_told_to_be_named(reading):
         reading("a,price\n1,$5\n", Layout("price", labels="numbers"))
 
 
-@pytest.mark.parametrize("name", ["data.gz", "data.bz2", "data.xz", "data.npz"])
+@pytest.mark.parametrize("name", ["data.gz", "data.bz2", "data.xz", "data.npz", "data.parquet"])
 def test_a_broken_archive_is_named(reading, name):
     with pytest.raises(ValueError, match=name):
         reading(gzip.compress(LIBSVM.encode())[:-9], name=name)
@@ -337,3 +375,98 @@ def test_bad_npz(tmp_path, arrays, message):
     np.savez(path := tmp_path / "data.npz", **arrays)
     with pytest.raises(ValueError, match=message):
         read(path, Layout(width=3))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "content",
+    [
+        ARFF,
+        "\ufeff" + ARFF.replace("\n", "\r\n"),
+        ARFF.replace("\n", " % it's a note\n"),
+        ARFF.replace("@attribute ", "\t@ATTRIBUTE\t").replace("kind {", "'kind'{ "),
+        ARFF.replace("numeric", "INTEGER [0, 9]"),
+        ARFF.replace("c numeric", "c {0,2}").replace("'", '"'),
+        ARFF.replace("1.5,0,2,Łódź", "{0 1.5, 2 2}").replace("0,-3,0,", "0, -3, 0, "),
+    ],
+)
+def test_arff_gives_the_clean_result(reading, content):
+    for layout in KIND, Layout():
+        table = reading(gzip.compress(content.encode()), layout, "data.arff.gz")
+        assert (table.X.tolist(), table.y.tolist()) == (X, ["Łódź", "5% off, or so", "Łódź"])
+        assert (table.layout.names, table.layout.target) == (("a", "b", "c"), "kind")
+
+
+def test_arff_text_and_dates_can_be_ignored(reading):
+    content = "@relation r\n@attribute day date 'yyyy-MM'\n@attribute a real\n@attribute y real\n"
+    content += "@attribute note string\n@data\n2020-01,5,1.0,?\n2020-02,6,2,'a b'\n"
+    table = reading(content, Layout("y", ignore=("day", "note")), "data.arff")
+    assert (table.X.tolist(), table.y.tolist()) == ([[5], [6]], [1, 2])
+    assert reading(ARFF, Layout(ignore=("Kind",)), "data.arff").y is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0,-3", "0,?", "line 11: column 'b' is empty"),
+        ("2,Łódź", "2,?", "line 9: column 'kind' is empty"),
+        ("0,-3", "0,x", "line 11: .* text in a numeric attribute"),
+        ("0,-3", "0,1,-3", "line 11: .* one value for each attribute"),
+        ("2,Łódź", "2,'9%'", "line 9: .* does not list"),
+        ("b real", "b relational", "line 4: .* needs a name and a type"),
+        ("b real", "a real", "line 4: .* repeats"),
+        ("b real", "b {" + "v," * 50 + "New York}", "line 4: .* needs a name and a type"),
+        ("0,-3,0", "0 -3 0", "line 11: .* is not ARFF"),
+        ("@data", "", "line 11: .* is not ARFF"),
+        (ARFF[ARFF.index("1.5") :], "", "there are no rows"),
+    ],
+    ids=range(11),
+)
+def test_bad_arff_names_file_place_and_cause(reading, old, new, message):
+    with pytest.raises(ValueError, match=f"data.arff: {message}"):
+        reading(ARFF.replace(old, new), KIND, "data.arff")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (pd.Categorical(["x", "y", "x"]), ["x", "y", "x"]),
+        ([-1.0, 1.0, 1.0], [-1, 1, 1]),
+        ([2**62 + 1, 0, 0], [2**62 + 1, 0, 0]),
+        ([True, False, True], ["True", "False", "True"]),
+    ],
+)
+def test_parquet_gives_what_its_csv_would(reading, kind, expected):
+    frame = pd.DataFrame(X, [7, 3, 9], list("abc")).astype({"a": "float32", "b": "Int64"})
+    table = reading(frame.assign(kind=kind).to_parquet(), KIND, "data.parquet")
+    assert (table.X.tolist(), table.y.tolist()) == (X, expected)
+    assert table.y.dtype.kind == np.array(expected).dtype.kind
+    later = reading(frame.assign(id="u").iloc[:, ::-1].to_parquet(), table.layout, "b.parquet.gzip")
+    assert (later.X.tolist(), later.y) == (X, None)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"a": pd.array([1, None], "Int64")}, "row 2: column 'a' is empty"),
+        ({"a": pd.array([True, None], "boolean")}, "row 2: column 'a' is empty"),
+        ({"a": ["u", "v"]}, "row 1: column 'a' has 'u'.*--ignore"),
+        ({"a": pd.to_datetime(["2020-01-01"] * 2)}, "row 1: column 'a' has '2020-01-01"),
+        ({"a": [[1, 2], [3, 4]]}, r"row 1: column 'a' has '\[1 2\]'"),
+        ({"kind": pd.Categorical(["x", None])}, "row 2: column 'kind' is empty"),
+        ({"kind": [1, np.nan]}, "row 2: column 'kind' is empty"),
+        ({"kind": [[1], [2, 3]]}, "column 'kind' holds lists"),
+    ],
+)
+def test_bad_parquet_names_file_place_and_cause(reading, columns, message):
+    content = pd.DataFrame({"a": [1, 2], "kind": ["x", "y"]} | columns).to_parquet()
+    with pytest.raises(ValueError, match=f"data.parquet: {message}"):
+        reading(content, KIND, "data.parquet")
+
+
+def test_parquet_without_pyarrow_names_the_extra(reading, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ValueError, match=r"jaxsvm\[parquet\]"):
+        reading(b"PAR1", KIND, "data.parquet")

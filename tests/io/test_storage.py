@@ -138,7 +138,7 @@ def test_no_flipped_bit_goes_unnoticed(path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (pickle.dumps({"weights": [1.0]}), "is not a jaxsvm model"),
+        (pickle.dumps({"weights": [1.0]}), r"is not a jaxsvm model\. The formats"),
         (safetensors.numpy.save({"weights": np.ones(2)}), "but not a jaxsvm model"),
         (safetensors.numpy.save({}, {"format": "jaxsvm model", "version": "99"}), "99.*upgrade"),
     ],
@@ -146,7 +146,7 @@ def test_no_flipped_bit_goes_unnoticed(path):
 )
 def test_other_files_are_refused(path, content, message):
     path.write_bytes(content)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=f"{message}.*safetensors.*LIBSVM and LIBLINEAR"):
         jaxsvm.load(path)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 STANDARD_INPUT = Path("-")
+BY_NAME = "ARFF, Parquet and NumPy files are read if their names end in .arff, .parquet and .npz"
 
 
 @dataclass(frozen=True)
@@ -22,23 +23,25 @@ class Layout:
     """How to read a file. Reading a training file fills it in for the files that follow.
 
     Attributes:
-        target: The CSV column that holds the labels.
-        labels: Whether a CSV's labels are "numbers" or "text". "classes" means whole numbers if
-            all of them are spelt plainly, and text otherwise.
-        ignore: CSV columns that are not features.
+        target: The column that holds the labels.
+        labels: Whether they are "numbers" or "text". "classes" means whole numbers if all of them
+            are, and text otherwise.
+        label_set: With many labels in a LIBSVM row, the sorted labels that y has a column for.
+        ignore: Columns that are not features.
         decimal: A CSV's decimal mark.
         header: Whether a CSV has one. Without it, the columns are named 1, 2, …
         encoding: That of a text file.
-        names: The CSV columns that are the features, where a header names them.
+        names: The columns that are the features, where a header names them.
         base: The LIBSVM index of the first feature, 0 or 1.
         precomputed: Whether the rows are those of a kernel matrix.
         serials: The LIBSVM index of each training row in such rows, unless they are 1, 2, …
         width: The number of features. Once it is known, a file may come without labels.
-        widens: Whether LIBSVM indices beyond `width` are kept, as LIBSVM's own models need.
+        widens: Whether LIBSVM indices beyond `width` are kept, for LIBSVM's and LIBLINEAR's models.
     """
 
     target: str | None = None
     labels: Literal["classes", "numbers", "text"] = "classes"
+    label_set: tuple[int, ...] | None = None
     ignore: tuple[str, ...] = ()
     decimal: str = "."
     header: bool = True
@@ -60,6 +63,7 @@ class Layout:
             "header": None if self.header else "no",
             "ignore": None if self.header else " ".join(self.ignore),
             "serials": self.serials and " ".join(map(str, self.serials)),
+            "label_set": self.label_set and " ".join(map(str, self.label_set)),
         }
         return tuple((key, str(note)) for key, note in notes.items() if note is not None)
 
@@ -72,6 +76,7 @@ class Layout:
             "encoding": notes.get("encoding", cls.encoding),
             "base": int(notes["index_base"]) if "index_base" in notes else None,
             "serials": tuple(map(int, notes.get("serials", "").split())) or None,
+            "label_set": tuple(map(int, notes.get("label_set", "").split())) or None,
         }
         if changes.get("header") in (None, kept["header"]):  # else columns go by other names
             kept |= {"target": notes.get("target"), "ignore": (*notes.get("ignore", "").split(),)}

@@ -146,6 +146,8 @@ def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.n
 
 
 def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
+    if any(isinstance(cell, np.ndarray | list | dict) for cell in column.dropna().iloc[:1]):
+        raise ValueError(f"column {name!r} holds lists or records, not one label for each row")
     texts = column.astype(str).mask(column.isna(), "").str.strip().str.normalize("NFC")
     if (empty := texts == "").any():
         raise ValueError(f"{_place(column, empty.argmax())}: column {name!r} is empty")

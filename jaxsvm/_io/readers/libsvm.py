@@ -1,4 +1,4 @@
-"""LIBSVM text: a row is `label index:value …`."""
+"""LIBSVM text: a row is `label index:value …`, or with many labels `1,3 index:value …`."""
 
 import array
 import itertools
@@ -11,25 +11,39 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from jaxsvm._io.readers.base import Layout, Table, text_lines
+from jaxsvm._io.readers.base import BY_NAME, Layout, Table, text_lines
 
-_ROW = re.compile(r"([^\s:]++)(?:\s++qid:\S++)?+((?:\s++\+?[0-9]++:[^\s:]++)*+)")
+_ROW = re.compile(r"([^\s:_]++(?!:)|)(?:\s*+qid:\S++)?+((?:\s*+\+?[0-9]++:[^\s:]++)*+)")
+_EMPTY_ROW = " \n"  # how scikit-learn writes a multi-label row that has no label and no entry
+_FORM = "LIBSVM text, which is 'label index:value …'"
+_OTHER_FORMATS = f"For CSV, give --target. {BY_NAME}"
 _BATCH = 64  # rows for each call of NumPy's parser
 _LARGEST_INDEX = 2**31 - 2
+_LABEL_LIMIT = 2**53  # from here on, a float may round two whole numbers to one
 
 
 def read_libsvm(path: Path, layout: Layout) -> Table:
     lines = text_lines(path, layout.encoding, errors="replace")  # a comment may be in any encoding
     if layout.precomputed and layout.width is not None:  # only training rows need a serial
         lines = (line.replace("0:?", "0:0") for line in lines)
-    texts = (line.partition("#")[0].strip() for line in lines)
-    X, y, line_of = parse_rows((number, text) for number, text in enumerate(texts, 1) if text)
-    if (unusable := ~(np.abs(y) < (np.inf if layout.labels == "numbers" else 2**53))).any():
-        raise ValueError(f"line {line_of[unusable.argmax()]}: the label is NaN or too large")
-    whole = not (y % 1).any() and (np.abs(y) < 2**53).all()
-    y = y.astype(np.int64) if whole else y
-    y = y.astype(str) if layout.labels == "text" else y
-    if layout.precomputed and layout.base != 0 and len(y):
+    texts = ((line.partition("#")[0].strip(), line) for line in lines)
+    X, labels, line_of = parse_rows(
+        (number, text) for number, (text, line) in enumerate(texts, 1) if text or line == _EMPTY_ROW
+    )
+    X.sort_indices()
+    check_rising(X, line_of, "the indices must be unique")
+    y: np.ndarray | None
+    several = next((row for row, label in enumerate(labels) if "," in label), None)
+    if several is None and layout.label_set is None:
+        if "" in labels:  # here, a line with nothing on it is no row
+            kept = [row for row, size in enumerate(np.diff(X.indptr)) if size or labels[row]]
+            X, labels, line_of = X[kept], [labels[i] for i in kept], [line_of[i] for i in kept]
+        y = _single_labels(labels, line_of, layout)
+    else:
+        if several is not None and layout.label_set is None:
+            _check_multilabel(X, labels[several], line_of[several], layout)
+        y, layout = _indicators(labels, line_of, layout, path)
+    if layout.precomputed and layout.base != 0 and labels:
         return _kernel_rows(X, y, line_of, layout)
 
     base = layout.base
@@ -44,20 +58,21 @@ def read_libsvm(path: Path, layout: Layout) -> Table:
             )
     cause = "it has index 0, but indices start at 1 here: see --index-base"
     _refuse(X.indices < base, X.indptr, line_of, cause)
-    X = scipy.sparse.csr_array((X.data, X.indices - base, X.indptr), (len(y), X.shape[1] - base))
+    shape = X.shape[0], X.shape[1] - base
+    X = scipy.sparse.csr_array((X.data, X.indices - base, X.indptr), shape)
     if layout.width is not None and not (layout.widens and X.shape[1] > layout.width):
         if X.shape[1] > layout.width:
             last = layout.width - 1 + base
             warnings.warn(f"{path}: indices above {last} are new, and left out", stacklevel=3)
-        X.resize(len(y), layout.width)
+        X.resize(X.shape[0], layout.width)
     return Table(X, y, replace(layout, base=base))
 
 
 def parse_rows(
     rows: Iterator[tuple[int, str]],
-) -> tuple[scipy.sparse.csr_array, np.ndarray, list[int]]:
-    """Return numbered lines as rows with their indices as written, labels, and line numbers."""
-    labels: list[float] = []
+) -> tuple[scipy.sparse.csr_array, list[str], list[int]]:
+    """Return numbered lines as rows and labels, both as written, and their line numbers."""
+    labels: list[str] = []
     line_of: list[int] = []
     counts, pairs = [0], array.array("d")
     while batch := dict(itertools.islice(rows, _BATCH)):
@@ -72,35 +87,86 @@ def parse_rows(
     (indices, values), indptr = np.frombuffer(pairs).reshape(-1, 2).T, np.cumsum(counts)
     _refuse(indices > _LARGEST_INDEX, indptr, line_of, f"an index is above {_LARGEST_INDEX}")
     _refuse(~np.isfinite(values), indptr, line_of, "a value is NaN or inf")
-    unsorted = np.diff(indices, prepend=-1) <= 0
-    unsorted[indptr[indptr < len(indices)]] = False  # each row starts afresh
-    _refuse(unsorted, indptr, line_of, "the indices must be sorted and unique")
     shape = len(labels), int(indices.max(initial=0)) + 1
     whole = scipy.sparse.get_index_dtype(maxval=len(values))
     X = scipy.sparse.csr_array((values.copy(), indices.astype(whole), indptr.astype(whole)), shape)
-    return X, np.array(labels), line_of
+    return X, labels, line_of
 
 
-def _numbers(texts: Collection[str]) -> tuple[list[float], list[int], np.ndarray] | None:
+def check_rising(X: scipy.sparse.csr_array, line_of: list[int], cause: str) -> None:
+    """Refuse a row in which an index is not above the one before it."""
+    falling = np.diff(X.indices, prepend=-1) <= 0
+    falling[X.indptr[X.indptr < X.nnz]] = False  # each row starts afresh
+    _refuse(falling, X.indptr, line_of, cause)
+
+
+def _numbers(texts: Collection[str]) -> tuple[tuple[str, ...], list[int], np.ndarray] | None:
     """Return the rows' labels, counts of entries, and indices and values; None if one is no row."""
     rows = [row.groups() for row in map(_ROW.fullmatch, texts) if row]
     if len(rows) < len(texts):
         return None
     labels, entries = zip(*rows, strict=True)
     try:
-        numbers = np.loadtxt([" ".join(labels + entries).replace(":", " ")], ndmin=1)
+        np.array(",".join(label or "0" for label in labels).split(","), float)
+        numbers = np.loadtxt([" ".join(["0", *entries]).replace(":", " ")], ndmin=1)[1:]
     except ValueError:
         return None
-    return numbers[: len(rows)].tolist(), [row.count(":") for row in entries], numbers[len(rows) :]
+    return labels, [row.count(":") for row in entries], numbers
+
+
+def _single_labels(labels: list[str], line_of: list[int], layout: Layout) -> np.ndarray:
+    if "" in labels:
+        raise ValueError(f"line {line_of[labels.index('')]} has no label before its entries")
+    y = np.array(labels, float)
+    if (bad := ~(np.abs(y) < (np.inf if layout.labels == "numbers" else _LABEL_LIMIT))).any():
+        raise ValueError(f"line {line_of[bad.argmax()]}: the label is NaN or too large")
+    if _is_whole(y).all():
+        y = y.astype(np.int64)
+    return y.astype(str) if layout.labels == "text" else y
+
+
+def _is_whole(numbers: np.ndarray) -> np.ndarray:
+    return (numbers == numbers.round()) & (np.abs(numbers) < _LABEL_LIMIT)
+
+
+def _check_multilabel(X: scipy.sparse.csr_array, label: str, line: int, layout: Layout) -> None:
+    """Refuse commas that cannot be those between the labels of a training file."""
+    if not X.nnz:
+        raise ValueError(f"line {line}: {label[:40]!r} is not {_FORM}. {_OTHER_FORMATS}")
+    if layout.labels != "classes" or layout.width is not None:
+        raise ValueError(
+            f"line {line}: {label[:40]!r} is several labels, but this model takes one for each "
+            "row. If it is one number, write it with a decimal point"
+        )
+
+
+def _indicators(
+    labels: list[str], line_of: list[int], layout: Layout, path: Path
+) -> tuple[np.ndarray | None, Layout]:
+    """Return a column of 0 and 1 for each label of the training file, and a layout with those."""
+    if not any(labels):
+        return None, layout
+    words = [label.split(",") if label else [] for label in labels]
+    indptr = np.cumsum([0, *map(len, words)])
+    given = np.array(list(itertools.chain.from_iterable(words)), float)
+    _refuse(~_is_whole(given), indptr, line_of, "each of many labels must be a whole number")
+    label_set = layout.label_set or tuple(np.unique(given).astype(np.int64).tolist())
+    if not (known := np.isin(given, label_set)).all():
+        message = f"{path}: labels such as {given[~known][0]:.0f} are new, and not scored"
+        warnings.warn(message, stacklevel=4)
+    rows = np.repeat(np.arange(len(labels)), np.diff(indptr))
+    y = np.zeros((len(labels), len(label_set)), np.int8)
+    y[rows[known], np.searchsorted(label_set, given[known])] = 1
+    return y, replace(layout, label_set=label_set)
 
 
 def _complaint(text: str) -> str:
     """Say what is wrong with a line that is no row."""
     if "\0" in text or "\ufffd" in text:
-        return "it is not text, or is in another --encoding, such as utf-16"
+        return f"it is in another --encoding, such as utf-16, or is not text. {BY_NAME}"
     bad = next((word for word in text.split()[1:] if not _numbers([f"0 {word}"])), None)
-    advice = f"See {bad[:40]!r}" if bad and ":" in text else "For CSV, give --target"
-    return f"{text[:40]!r} is not LIBSVM text, which is 'label index:value …'. {advice}"
+    advice = f"See {bad[:40]!r}" if bad and ":" in text else _OTHER_FORMATS
+    return f"{text[:40]!r} is not {_FORM}. {advice}"
 
 
 def _refuse(entries: np.ndarray, indptr: np.ndarray, line_of: list[int], cause: str) -> None:
@@ -111,7 +177,7 @@ def _refuse(entries: np.ndarray, indptr: np.ndarray, line_of: list[int], cause: 
 
 
 def _kernel_rows(
-    X: scipy.sparse.csr_array, y: np.ndarray, line_of: list[int], layout: Layout
+    X: scipy.sparse.csr_array, y: np.ndarray | None, line_of: list[int], layout: Layout
 ) -> Table:
     """Return each row's kernel values against the training rows, in the order of those."""
     if layout.width is None:
@@ -121,9 +187,9 @@ def _kernel_rows(
                 f"line {line_of[bad.argmax()]}: a precomputed kernel's row starts with "
                 f"'label 0:serial', where the serial is its own index, from 1 to {X.shape[1] - 1}"
             )
-        if not np.array_equal(serials, np.arange(1, len(y) + 1)):
+        if not np.array_equal(serials, np.arange(1, X.shape[0] + 1)):
             layout = replace(layout, serials=tuple(serials.tolist()))
-    columns = np.array(layout.serials or range(1, (layout.width or len(y)) + 1))
+    columns = np.array(layout.serials or range(1, (layout.width or X.shape[0]) + 1))
     if columns.max() >= X.shape[1]:
         raise ValueError(
             f"its kernel values end at index {X.shape[1] - 1}, but the training rows need them up "

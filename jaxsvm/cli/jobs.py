@@ -77,6 +77,8 @@ def search(
     if table.layout.target != reading["target"]:
         click.echo(f"The labels are the last attribute, {table.layout.target!r}")
     if table.layout.label_set:
+        if isinstance(class_weight, dict):  # `fit` would take 0 and 1 for every label's no and yes
+            raise ValueError("with many labels in a row, --class-weight can only be balanced")
         click.echo(f"Many labels, one SVM each: {', '.join(map(str, table.layout.label_set))}")
     X = _shiftable(table.X) if scale else table.X
     with _about(train):
@@ -97,7 +99,8 @@ def search(
             strategy = replace(settings, multiclass=one).strategy(len(data.classes))
             check_writable(data.classes, strategy, data.targets, bool(scale), kernel)
 
-    scores = _scores(scoring, pos_label, scored_classes(data.classes, task == "one_class"))
+    scored = scored_classes(data.classes, task == "one_class")
+    scores = _scores(scoring, pos_label, scored, data.targets)
     values = _with_defaults(values, scaled(data, scale, data.weight), settings)
     values = values | {"kernel": [kernel]}
     grid = {key: many for key, many in values.items() if len(many) > 1}
@@ -160,16 +163,18 @@ def predict(
 ) -> None:
     """Write a prediction for each row of a file, and report the score if it has labels."""
     trained = load(model)
-    scores = _scores(
-        scoring, pos_label, scored_classes(trained.classes, trained.loss == "one_class")
-    )
+    if trained.classes.dtype.kind in "SM":  # in a file, bytes and dates are text
+        spelt = trained.classes.astype(str)
+        trained = replace(trained, labels=tuple(spelt.tolist()), label_dtype=spelt.dtype.str)
+    scored = scored_classes(trained.classes, trained.loss == "one_class")
+    scores = _scores(scoring, pos_label, scored, trained.n_targets)
     wanted = probabilities or any(score.needs_probabilities for score in scores.values())
     if wanted and trained.calibration is None:
         raise ValueError(f"{model} gives no probabilities: train a classifier with --probability")
     layout = Layout.from_notes(
         dict(trained.notes),
         target=target,
-        labels="text" if trained.classes.dtype.kind in "Ub" else "numbers",
+        labels="text" if trained.classes.dtype.kind == "U" else "numbers",
         names=trained.feature_names,
         precomputed=trained.kernel is not None and trained.kernel.kind == "precomputed",
         width=trained.n_features,
@@ -194,7 +199,7 @@ def predict(
     if output:
         write_whole(output, lines.encode())
     else:
-        click.echo(lines, nl=False)
+        click.echo(lines, nl=False, color=True)  # or click would strip escape codes from labels
     if score:
         click.echo(score, err=not output)
 
@@ -276,12 +281,16 @@ def _report(found: Search, name: str) -> None:
     click.echo(f"{found.table()}\n\nBest: {best} (held-out {name} {found.best_score:.4f})")
 
 
-def _scores(scoring: str | None, pos_label: str | None, classes: np.ndarray) -> dict[str, Score]:
+def _scores(
+    scoring: str | None, pos_label: str | None, classes: np.ndarray, targets: int
+) -> dict[str, Score]:
     """Return the scores that --scoring and --pos-label name."""
     names: list[Any] = [name.strip() for name in scoring.split(",")] if scoring else []
     if pos_label is not None:
-        if len(classes) != 2 or not set(names) & set(ONE_SIDED):
-            raise ValueError(f"--pos-label needs two classes, and a --scoring among {ONE_SIDED}")
+        if len(classes) != 2 or targets or not set(names) & set(ONE_SIDED):
+            raise ValueError(
+                f"--pos-label needs two classes, one to a row, and a --scoring among {ONE_SIDED}"
+            )
         label = _typed_class(pos_label, classes, "--pos-label")
         names = [with_pos_label(name, label) if name in ONE_SIDED else name for name in names]
     return scorers(names or None, classes)
@@ -297,8 +306,6 @@ def _score(
     """Describe the score of the decisions, and any probabilities, of a model on a table's rows."""
     one_class, y = model.loss == "one_class", table.y
     classes = scored_classes(model.classes, one_class)
-    if classes.dtype == bool and y is not None and y.dtype.kind == "U":
-        y = np.isin(np.char.lower(y), ["true", "1"])
     if table.layout.label_set and y is not None and y.ndim == 2:
         y = np.where(y == 1, classes[1], classes[0])  # the model's own no and yes, such as ±1
     y = check_truth(y, len(decisions), classes, model.n_targets)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
+from sklearn.metrics import f1_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -182,6 +183,35 @@ def test_numeric_labels_from_savetxt_serve_f1_and_libsvms_format():
     assert jaxsvm.load("m").labels == (-1, 1)
 
 
+def test_true_and_false_are_one_pair_of_labels_in_any_case():
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=Y == 1)
+    frame[TRAIN].to_csv("train.csv", index=False)
+    run("search train.csv -t kind --scale -C 2 --gamma 1 -m m")
+    oracle = make_pipeline(MinMaxScaler((-1, 1)), SVC(C=2, gamma=1, tol=1e-8))
+    expected = oracle.fit(X[TRAIN], frame.kind[TRAIN]).predict(X[TEST])
+    for words in ["FALSE", "TRUE"], ["0", "1"]:
+        frame.assign(kind=np.array(words)[Y])[TEST].to_csv("test.csv", index=False)
+        result = run("predict m test.csv --scoring f1")
+        assert result.stdout.split() == expected.astype(str).tolist()
+        assert result.stderr == f"f1 {f1_score(Y[TEST], expected):.4f} on 40 rows\n"
+    frame.assign(kind="yes").to_csv("test.csv", index=False)
+    assert "line 2: column 'kind' has 'yes'" in run("predict m test.csv", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "dtype"),
+    [(["no", "yes"], "S"), (["2020-01-01", "2021-06-30"], "M8[D]"), (["\x1b[0m", "a"], "U")],
+)
+def test_labels_from_python_are_written_as_their_text(words, dtype):
+    labels = np.array(words, dtype)[Y]
+    model = jaxsvm.fit(X[TRAIN], labels[TRAIN], kernel="rbf", C=2, gamma=1, scale="minmax")
+    jaxsvm.save(model, "m")
+    np.savez("test.npz", X=X[TEST], y=labels[TEST])
+    result = run("predict m test.npz")
+    assert result.stdout.split() == model.predict(X[TEST]).astype(str).tolist()
+    assert result.stderr == f"accuracy {model.score(X[TEST], labels[TEST]):.4f} on 40 rows\n"
+
+
 def test_rows_with_many_labels_are_trained_as_many_labels():
     rows, many = X / [1, 1000, 0.01], np.c_[Y, X[:, 0] > 0, X[:, 2] > 0]
     for name, part in ("train", TRAIN), ("test", TEST):
@@ -197,6 +227,8 @@ def test_rows_with_many_labels_are_trained_as_many_labels():
 
     jaxsvm.save(replace(jaxsvm.load("m"), labels=(-1, 1), notes=()), "m")  # as from Python
     assert run("predict m test.txt").stderr == score
+    assert "only be balanced" in run("search train.txt --class-weight 1=3", status=1).stderr
+    assert "one to a row" in run("predict m test.txt --scoring f1 --pos-label 1", status=1).stderr
 
 
 def test_a_model_from_parquet_predicts_from_arff_in_utf_8_whatever_the_locale():

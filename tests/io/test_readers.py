@@ -214,6 +214,8 @@ def test_without_a_header_columns_go_by_number(reading):
         reading("1,x\n", replace(KIND, header=False))
     with pytest.raises(ValueError, match="line 1, is 'Results'"):
         reading("Results\n1,x\n", Layout("2", header=False))
+    with pytest.raises(ValueError, match="separate the cells with a comma"):
+        reading("1 2\n", Layout("2", header=False))
     with pytest.raises(ValueError, match="--decimal ,"):
         reading("1,5;2,5;x\n", Layout("3", header=False))
     with pytest.raises(ValueError, match="--no-header"):
@@ -223,6 +225,13 @@ def test_without_a_header_columns_go_by_number(reading):
 
 def test_true_and_false_are_features(reading):
     assert reading("a,b,kind\nTrue,FALSE,x\nFalse,true ,y\n", KIND).X.tolist() == [[1, 0], [0, 1]]
+
+
+def test_the_mark_that_savetxt_puts_before_a_header_is_no_part_of_a_name(reading, tmp_path):
+    np.savetxt(tmp_path / "saved.csv", [[-1, 5], [1, 6]], delimiter=",", header="kind,a")
+    table = read(tmp_path / "saved.csv", KIND)
+    assert (table.X.tolist(), table.y.tolist()) == ([[5], [6]], [-1, 1])
+    assert reading("# a\n7\n", table.layout).X.tolist() == [[7]]
 
 
 def test_a_header_that_a_model_cannot_check_gets_a_warning(reading):
@@ -418,9 +427,11 @@ def test_arff_text_and_dates_can_be_ignored(reading):
         ("b real", "b {" + "v," * 50 + "New York}", "line 4: .* needs a name and a type"),
         ("0,-3,0", "0 -3 0", "line 11: .* is not ARFF"),
         ("@data", "", "line 11: .* is not ARFF"),
+        ("2,Łódź", "2,Łódź,{5}", "line 9: .* no {weight}"),
         (ARFF[ARFF.index("1.5") :], "", "there are no rows"),
+        (ARFF, "", "there are no rows"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_bad_arff_names_file_place_and_cause(reading, old, new, message):
     with pytest.raises(ValueError, match=f"data.arff: {message}"):
@@ -434,7 +445,7 @@ def test_bad_arff_names_file_place_and_cause(reading, old, new, message):
         (pd.Categorical(["x", "y", "x"]), ["x", "y", "x"]),
         ([-1.0, 1.0, 1.0], [-1, 1, 1]),
         ([2**62 + 1, 0, 0], [2**62 + 1, 0, 0]),
-        ([True, False, True], ["True", "False", "True"]),
+        ([True, False, True], [True, False, True]),
     ],
 )
 def test_parquet_gives_what_its_csv_would(reading, kind, expected):
@@ -453,7 +464,7 @@ def test_parquet_gives_what_its_csv_would(reading, kind, expected):
         ({"a": pd.array([1, None], "Int64")}, "row 2: column 'a' is empty"),
         ({"a": pd.array([True, None], "boolean")}, "row 2: column 'a' is empty"),
         ({"a": ["u", "v"]}, "row 1: column 'a' has 'u'.*--ignore"),
-        ({"a": pd.to_datetime(["2020-01-01"] * 2)}, "row 1: column 'a' has '2020-01-01"),
+        ({"a": pd.to_datetime(["2020-01-01"] * 2)}, "row 1: column 'a' has '2020.*--ignore"),
         ({"a": [[1, 2], [3, 4]]}, r"row 1: column 'a' has '\[1 2\]'"),
         ({"kind": pd.Categorical(["x", None])}, "row 2: column 'kind' is empty"),
         ({"kind": [1, np.nan]}, "row 2: column 'kind' is empty"),
@@ -464,6 +475,14 @@ def test_bad_parquet_names_file_place_and_cause(reading, columns, message):
     content = pd.DataFrame({"a": [1, 2], "kind": ["x", "y"]} | columns).to_parquet()
     with pytest.raises(ValueError, match=f"data.parquet: {message}"):
         reading(content, KIND, "data.parquet")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("index", "drop"), [("kind", True), ("a", False), (["kind", "a"], True)])
+def test_a_named_index_is_a_column_as_in_a_csv(reading, index, drop):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=list("xyx"))
+    table = reading(frame.set_index(index, drop=drop).to_parquet(), KIND, "data.parquet")
+    assert (table.X.tolist(), table.y.tolist()) == (X, list("xyx"))
 
 
 def test_parquet_without_pyarrow_names_the_extra(reading, monkeypatch):

@@ -15,7 +15,10 @@ import numpy as np
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 STANDARD_INPUT = Path("-")
-BY_NAME = "ARFF, Parquet and NumPy files are read if their names end in .arff, .parquet and .npz"
+BY_NAME = (
+    "ARFF, Parquet and NumPy files are read if their names end in .arff, .parquet and .npz. "
+    "Save a workbook as CSV"
+)
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,8 @@ class Layout:
 
     Attributes:
         target: The column that holds the labels.
-        labels: Whether they are "numbers" or "text". "classes" means whole numbers if all of them
-            are, and text otherwise.
+        labels: Whether they are "numbers" or "text". "classes" means whole numbers, or booleans,
+            if all of them are, and text otherwise.
         label_set: With many labels in a LIBSVM row, the sorted labels that y has a column for.
         ignore: Columns that are not features.
         decimal: A CSV's decimal mark.

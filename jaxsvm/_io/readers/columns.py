@@ -100,6 +100,7 @@ def find(name: str, header: list[str]) -> int | None:
 
 
 def _folded(text: str) -> str:
+    text = text.removeprefix("# ")  # `numpy.savetxt` writes it before the header
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -110,6 +111,7 @@ def _require(name: str, header: list[str]) -> int:
 
 
 def listed(names: list[str]) -> str:
+    """Return the first few names, for a message."""
     return ", ".join(repr(name[:40]) for name in names[:12]) + ", …" * (len(names) > 12)
 
 
@@ -139,7 +141,7 @@ def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.n
             cause += f". For a decimal {word} give --decimal {mark} and no thousands separators"
         elif isinstance(cell, str) and is_number(re.sub(r"[.,'’\s](?=[0-9]{3})", "", cell)):
             cause += ". Write it with no thousands separators"
-        elif bad.all() and isinstance(cell, str):
+        elif bad.all() and not missing:
             cause += f". {if_text}"
         raise ValueError(f"{_place(column, first)}: column {name!r} {cause}")
     return values
@@ -152,8 +154,11 @@ def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
     if (empty := texts == "").any():
         raise ValueError(f"{_place(column, empty.argmax())}: column {name!r} is empty")
     decimal = "." if column.dtype.kind in "iuf" else layout.decimal
-    if layout.labels != "text" and (whole := _whole_numbers(texts, decimal)) is not None:
-        return whole
+    if layout.labels != "text":
+        if (whole := _whole_numbers(texts, decimal)) is not None:
+            return whole
+        if (words := texts.str.lower()).isin(["true", "false"]).all():
+            return (words == "true").to_numpy(bool)
     if layout.labels == "numbers":
         return _numbers(column, name, decimal, "This model needs bare numbers there")
     _check_gaps(texts, name)

@@ -29,13 +29,18 @@ _ARFF_CAUSES = {
     arff.BadNominalValue: "has a value that its @attribute line does not list",
     arff.BadNumericalValue: "has text in a numeric attribute",
 }
-_ARFF_FORM = "is not ARFF, which is @relation, @attribute lines, @data and rows with commas"
+_ARFF_FORM = (
+    "is not ARFF as it is read here: @relation, @attribute lines, @data, and rows with commas "
+    "and no {weight}"
+)
 
 
 def read_arff(path: Path, layout: Layout) -> Table:
     import pandas as pd
 
     lines = list(text_lines(path, layout.encoding))
+    if not any(lines):
+        raise ValueError("there are no rows")
     reached = 0  # the number of the last line that the library has taken
 
     def feed() -> Iterator[str]:
@@ -80,6 +85,8 @@ def read_parquet(path: Path, layout: Layout) -> Table:
 
     with open(path, "rb") as file:
         frame = pd.read_parquet(file, engine="pyarrow")
+    named = [name for name in frame.index.names if name is not None]
+    frame = frame.reset_index([name for name in named if name not in frame.columns])
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     return _table(frame, layout)
 

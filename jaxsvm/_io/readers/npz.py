@@ -20,4 +20,6 @@ def read_npz(path: Path, layout: Layout) -> Table:
         raise ValueError(f"X[{bad[0, 0]}, {bad[0, 1]}] is not a finite number")
     if layout.width not in (None, X.shape[1]):
         raise ValueError(f"X has {X.shape[1]} features, but training had {layout.width}")
+    if y is not None and y.dtype.kind in "SM":  # bytes and dates are text, as in other files
+        y = y.astype(str)
     return Table(X, y, layout)

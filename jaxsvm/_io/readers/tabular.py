@@ -78,7 +78,8 @@ def _numbered(lines: list[str], layout: Layout) -> tuple[str, list[str]]:
     if layout.width is None and layout.target not in (None, *header):
         raise ValueError(
             f"with no header, --target is a column's number, from 1 to {count}: the first row, "
-            f"on line {start + 1}, is {listed(splits[mark])}. Remove any title above the data"
+            f"on line {start + 1}, is {listed(splits[mark])}. Remove any title above the data, "
+            "and separate the cells with a comma, semicolon, tab or bar"
         )
     return mark, header
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 
@@ -13,9 +14,11 @@ from jaxsvm._api.model import Model
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._core.polynomial import Monomials, Polynomial
+from jaxsvm._data.blocks import as_floats
 from jaxsvm._io.liblinear_models import read_liblinear_model
 from jaxsvm._io.libsvm_models import read_libsvm_model, write_libsvm_model
 from jaxsvm._runtime.files import Arrays, FilePath, read_arrays, write_arrays
+from jaxsvm._runtime.isolation import isolated
 from jaxsvm._train.settings import Settings
 
 FORMAT, VERSION = "jaxsvm model", 2
@@ -39,12 +42,16 @@ _LATER_FACTS = {"plan": str, "n_targets": int, "uses_nu": bool, "needs_float64":
 """Facts that a file may lack, and their types."""
 _CSR = "data", "indices", "indptr"
 _POLYNOMIAL = "polynomial.centre", "polynomial.spread", "polynomial.weights"
+_SAMPLE_VECTORS = 8
+"""A file holds a kernel function's values among this many support vectors, to recognise it by."""
+_SAMPLE_TOLERANCE = 1e-4
+"""The share of the largest by which they may differ, as the function may round to float32."""
 
 
 def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
     """Write a model to a file. If that fails or is killed, an older file stays whole.
 
-    A kernel function of your own is not stored, only its name: pass it to `load` again.
+    Of a kernel function, only the name and a few values are stored: pass it to `load` again.
 
     Args:
         model: The model.
@@ -89,6 +96,7 @@ def save(model: Model, path: FilePath, *, format: str = "safetensors") -> None:
         if callable(kernel.kind):
             name = getattr(kernel.kind, "__name__", type(kernel.kind).__name__)
             facts["kernel"] |= {"kind": "function", "name": name}
+            arrays["kernel_sample"] = _kernel_sample(model)
     stored = {name: array for name, array in arrays.items() if array is not None}
     write_arrays(path, FORMAT, VERSION, stored, facts)
 
@@ -104,7 +112,8 @@ def load(
         n_features: The width of your rows. Those libraries record only the largest index in use.
 
     Raises:
-        ValueError: If the file is cut short, damaged, of another kind or of a newer format.
+        ValueError: If the file is cut short, damaged, of another kind or of a newer format, or
+            if `kernel` is not the function that the model was trained with.
 
     Example:
         >>> import jaxsvm, tempfile
@@ -130,12 +139,26 @@ def load(
         if kernel is not None:
             raise ValueError(f"{path} needs no kernel function: leave out kernel=")
         return model
+    trained_with = f"{path} was trained with the kernel function {facts['kernel'].get('name')!r}"
     if not callable(kernel):
         raise ValueError(
-            f"{path} was trained with the kernel function {facts['kernel'].get('name')!r}, which "
-            "a file cannot hold: pass it as jaxsvm.load(path, kernel=...)"
+            f"{trained_with}, which a file cannot hold: pass it as jaxsvm.load(path, kernel=...)"
         )
-    return replace(model, kernel=replace(model.kernel, kind=kernel))
+    model = replace(model, kernel=replace(model.kernel, kind=kernel))
+    if (saved := arrays.get("kernel_sample")) is not None:
+        tolerance = _SAMPLE_TOLERANCE * np.abs(saved).max(initial=0)
+        if not np.allclose(_kernel_sample(model), saved, rtol=0, atol=tolerance):
+            raise ValueError(f"{trained_with}, and the one given as kernel= has other values")
+    return model
+
+
+def _kernel_sample(model: Model) -> np.ndarray:
+    """Return the kernel matrix of the first few support vectors."""
+    assert model.kernel is not None
+    assert model.support_vectors is not None
+    vectors = as_floats(model.support_vectors[:_SAMPLE_VECTORS])
+    with isolated(), jax.enable_x64(True):
+        return np.asarray(jax.jit(model.kernel.afresh().matrix)(vectors, vectors))
 
 
 def text_reader(path: FilePath) -> Callable[[FilePath, int], Model] | None:

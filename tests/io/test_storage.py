@@ -43,6 +43,8 @@ def assert_same(loaded, model, rows):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     np.testing.assert_array_equal(loaded.outputs(rows), model.outputs(rows), strict=True)
     np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
+    if model.calibration is not None:
+        np.testing.assert_array_equal(loaded.predict_proba(rows), model.predict_proba(rows))
     assert repr(loaded) == repr(model)
 
 
@@ -67,6 +69,24 @@ def test_every_kind_of_model_returns(path, rows, y, keywords):
     model = jaxsvm.fit(rows, y, **keywords)
     jaxsvm.save(model, path)
     assert_same(jaxsvm.load(path), model, rows)
+
+
+@pytest.mark.parametrize("probability", [False, True])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly", "sigmoid", "precomputed"])
+def test_results_are_the_same_after_save_load_and_pickle(path, kernel, classes, probability):
+    rng = np.random.default_rng(classes)
+    labels = rng.permutation(["c", "b", "a"])[np.arange(48) % classes]
+    for scale in [None] if kernel == "precomputed" else [None, "standard", "minmax"]:
+        rows, new = rng.normal(size=(2, 48, 4)) + np.eye(4)[np.arange(48) % classes]
+        if kernel == "precomputed":
+            rows, new = rows @ rows.T, new @ rows.T
+        model = jaxsvm.fit(rows, labels, kernel=kernel, scale=scale, probability=probability)
+        jaxsvm.save(model, path)
+        loaded = jaxsvm.load(path)
+        assert_same(loaded, model, new)
+        for used in model, loaded:
+            assert_same(pickle.loads(pickle.dumps(used)), model, new)
 
 
 @pytest.mark.parametrize(
@@ -98,14 +118,21 @@ def test_strided_arrays_scaling_and_notes_return(path):
     assert_same(jaxsvm.load(path), model, X)
 
 
-def test_a_kernel_function_is_asked_for(path):
+def test_a_kernel_function_is_asked_for_and_recognised(path):
     model = jaxsvm.fit(X, TWO, kernel=cauchy)
     jaxsvm.save(model, path)
     with pytest.raises(ValueError, match=r"'cauchy'.*kernel="):
         jaxsvm.load(path)
     assert_same(jaxsvm.load(path, kernel=cauchy), model, X)
+    with pytest.raises(ValueError, match=r"'cauchy'.*other values"):
+        jaxsvm.load(path, kernel=lambda x, z: cauchy(1.01 * x, 1.01 * z))
     with pytest.raises(ValueError, match="needs no kernel"):
         jaxsvm.load(VERSION_1, kernel=cauchy)
+
+    arrays, facts = files.read_arrays(path, storage.FORMAT, 2)
+    del arrays["kernel_sample"]  # as jaxsvm 0.3 wrote it
+    files.write_arrays(path, storage.FORMAT, 2, arrays, facts)
+    assert_same(jaxsvm.load(path, kernel=cauchy), model, X)
 
 
 def test_a_file_of_version_1_still_loads():

@@ -306,7 +306,7 @@ def _score(
     """Describe the score of the decisions, and any probabilities, of a model on a table's rows."""
     one_class, y = model.loss == "one_class", table.y
     classes = scored_classes(model.classes, one_class)
-    if table.layout.label_set and y is not None and y.ndim == 2:
+    if model.n_targets and len(classes) and y is not None and np.isin(y, (0, 1)).all():
         y = np.where(y == 1, classes[1], classes[0])  # the model's own no and yes, such as ±1
     y = check_truth(y, len(decisions), classes, model.n_targets)
     if len(classes) and len(unknown := y[~np.isin(y, classes)]):

@@ -227,6 +227,8 @@ def test_rows_with_many_labels_are_trained_as_many_labels():
 
     jaxsvm.save(replace(jaxsvm.load("m"), labels=(-1, 1), notes=()), "m")  # as from Python
     assert run("predict m test.txt").stderr == score
+    np.savez("test.npz", X=rows, y=2 * many)
+    assert "must hold 0/1" in run("predict m test.npz", status=1).stderr
     assert "only be balanced" in run("search train.txt --class-weight 1=3", status=1).stderr
     assert "one to a row" in run("predict m test.txt --scoring f1 --pos-label 1", status=1).stderr
 

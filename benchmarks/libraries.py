@@ -132,14 +132,6 @@ def liblinear_search(work: Workload, split: Split) -> Job:
     return search
 
 
-def snap_ml(work: Workload, split: Split) -> Job:
-    from snapml import SupportVectorMachine
-
-    problem, threads = _linear_problem(work), 1 if work.grid else CORES
-    model = SupportVectorMachine(loss=problem["loss"], fit_intercept=True, n_jobs=threads)
-    return _estimator(model, problem, work, split, lambda point: {"regularizer": 1 / point["C"]})
-
-
 def rehline(work: Workload, split: Split) -> Job:
     from rehline import plq_Ridge_Classifier
 
@@ -194,7 +186,6 @@ LIBRARIES: dict[str, Callable[[Workload, Split], Job]] = {
     "LinearSVR": linear_svr,
     "LIBLINEAR": liblinear,
     "LIBLINEAR-C": liblinear_search,
-    "SnapML": snap_ml,
     "ReHLine": rehline,
     "SVC": svc,
     "intelex": intelex,
@@ -207,7 +198,6 @@ PACKAGES = {
     "LinearSVR": "scikit-learn",
     "LIBLINEAR": "liblinear-official",
     "LIBLINEAR-C": "liblinear-official",
-    "SnapML": "snapml",
     "ReHLine": "rehline",
     "SVC": "scikit-learn",
     "intelex": "scikit-learn-intelex",

@@ -95,7 +95,7 @@ def on_gpu(work: Workload, *peers: str) -> Workload:
 
 
 SVC, LINEAR_SVC, REHLINE, INTELEX = ("SVC",), ("LinearSVC",), ("ReHLine",), ("intelex",)
-LINEAR = ("LinearSVC", "LIBLINEAR", "SnapML", "ReHLine")
+LINEAR = ("LinearSVC", "LIBLINEAR", "ReHLine")
 OVR, RBF, SQUARED = {"multiclass": "ovr"}, {"kernel": "rbf"}, {"loss": "squared_hinge"}
 JOINT = {"multiclass": "weston_watkins"}
 TWELVE = {"C": powers(*range(-8, 4))}
@@ -143,7 +143,7 @@ CPU = {
         },
         steps=2000,
     ),
-    "L1": Workload("a9a, 12 C × 5 folds", a9a, ("SnapML", "LinearSVC"), {}, TWELVE, LINEAR),
+    "L1": Workload("a9a, 12 C × 5 folds", a9a, LINEAR_SVC, {}, TWELVE, LINEAR),
     "L2": Workload("ijcnn1, 12 C × 5 folds", ijcnn1, LINEAR_SVC, {}, TWELVE, LINEAR),
     "L3": Workload("Fashion-MNIST shirts, C = 1", shirts, REHLINE, {"C": 1.0}, others=LINEAR),
     "L4": Workload("Fashion-MNIST shirts, C = 0.01", shirts, REHLINE, {"C": 0.01}, others=LINEAR),

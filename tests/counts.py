@@ -3,8 +3,7 @@
     python tests/counts.py [--fast-float64] [words in the jobs' names]
 
 A CPU device shares the host's memory, and JAX's transfer guard lets every read of it pass. So the
-count is of NumPy arrays that are given to JAX, and of JAX arrays that are converted to NumPy. The
-latter needs Python 3.12, where `__buffer__` can be replaced.
+count is of NumPy arrays that are given to JAX, and of JAX arrays that are converted to NumPy.
 """
 
 import sys
@@ -20,8 +19,6 @@ import scipy.sparse
 import jaxsvm
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.programs import Program
-
-counted = pytest.mark.skipif(sys.version_info < (3, 12), reason="cannot count what comes down")
 
 
 @dataclass

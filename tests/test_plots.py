@@ -1,4 +1,4 @@
-"""The pictures, read back from their axes. Models are written out by hand, so nothing is fitted."""
+"""The pictures, read back from their axes. Models are mostly written out, so little is fitted."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from matplotlib.contour import ContourSet
 
-from jaxsvm import Model, Search, plots
+from jaxsvm import Model, Search, fit, plots
 from jaxsvm._core.kernels import Kernel
 
 X = np.array([[-2.0, -2.0], [-1.0, 0.5], [1.0, 0.0], [2.0, 2.0]])
@@ -191,7 +191,7 @@ def test_bad_input_names_its_cause_and_opens_no_figure(draw, cause):
 
 def test_each_of_many_labels_has_an_image_but_they_have_no_regions(two):
     X, Y = two[0], np.c_[two[1], two[0][:, :3] > 0.7]
-    model = jaxsvm.fit(X, Y)
+    model = fit(X, Y)
     ax = plots.weight_images(model, (2, 2), names=list("abcd"))
     assert [text.get_text() for text in ax.texts] == list("abcd")
     last = model.weights[:, -1]

@@ -392,8 +392,6 @@ def _sklearn_name(metric: Callable[..., Any]) -> str:
 
 def _response(metric: Callable[..., Any]) -> str:
     """Return the method of an estimator whose result a metric needs."""
-    if "log_loss" in _sklearn_name(metric):  # older scikit-learn calls its probabilities y_pred
-        return "predict_proba"
     return _RESPONSES.get("".join(list(_parameters(metric))[1:2]), "predict")
 
 

@@ -6,15 +6,13 @@ leaf has further leading axes.
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-T = TypeVar("T")
-
-Scalar: TypeAlias = Array | float
+type Scalar = Array | float
 """One number, traced or not."""
 
 
@@ -24,7 +22,7 @@ def static(**kwargs: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and register it with JAX.
 
     `jax.tree_util.register_dataclass` will not do: it makes two classes with like fields the same
@@ -49,22 +47,22 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-def select(condition: Array, if_true: T, if_false: T) -> T:
+def select[T](condition: Array, if_true: T, if_false: T) -> T:
     """Choose between two pytrees of the same structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def cast(tree: T, dtype: Any) -> T:
+def cast[T](tree: T, dtype: Any) -> T:
     """Return a pytree of arrays with the floating-point ones in another precision."""
     return jax.tree.map(lambda leaf: leaf.astype(dtype) if leaf.dtype.kind == "f" else leaf, tree)
 
 
-def index(tree: T, where: Any) -> T:
+def index[T](tree: T, where: Any) -> T:
     """Index the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf[where], tree)
 
 
-def over_first_axis(function: Callable[..., T], *arguments: Any) -> T:
+def over_first_axis[T](function: Callable[..., T], *arguments: Any) -> T:
     """Apply `jax.vmap`, except over an axis of one: that would miss XLA's fast matrix kernels."""
     if len(jax.tree.leaves(arguments)[0]) > 1:
         return jax.vmap(function)(*arguments)

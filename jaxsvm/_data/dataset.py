@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,8 +38,6 @@ from jaxsvm._data.sparse_rows import prepared
 from jaxsvm._data.tiles import Tiles
 from jaxsvm._runtime.devices import Placement
 from jaxsvm._runtime.hosts import Spread
-
-T = TypeVar("T")
 
 SAMPLE, DENSE_SAMPLE_ENTRIES = 512, 2**21
 """The rows from which a plan's figures are estimated. Dense rows are cheap enough for more, which
@@ -123,7 +121,7 @@ class Dataset:
             self.X = np.asarray(self.X[:])
         return self
 
-    def keep(self, name: str, key: Any, make: Callable[[], T]) -> T:
+    def keep[T](self, name: str, key: Any, make: Callable[[], T]) -> T:
         """Return what `make` gives. The last under each name is kept until its key changes."""
         with self._lock:
             if name not in self._kept or self._kept[name][0] != key:

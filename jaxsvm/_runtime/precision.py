@@ -6,14 +6,13 @@ enter the scope again.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-T = TypeVar("T")
 Flat = Callable[..., list[Array]]
 
 
@@ -27,7 +26,7 @@ def lowered_to_emulation() -> Array:
     return lax.platform_dependent(tpu=lambda: True, default=lambda: False)
 
 
-def in_float64(function: Callable[..., T], *arguments: Any) -> T:
+def in_float64[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call a function under `jax.enable_x64`, with no derivative.
 
     It may close over traced values. Its arguments and results must be in the caller's precision.

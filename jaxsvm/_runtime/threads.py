@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import scipy.linalg  # noqa: F401  (it loads the LAPACK that JAX calls)
@@ -15,8 +15,6 @@ from threadpoolctl import ThreadpoolController
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm._runtime.loops import MarkDeclined
 from jaxsvm._runtime.progress import Progress, Stopped
-
-T = TypeVar("T")
 
 HEARTBEAT = 0.1
 """The seconds after which a waiting thread wakes, as not every system wakes it for Ctrl-C."""
@@ -38,7 +36,7 @@ _limit = ExitStack()
 _users = 0
 
 
-def side_by_side(
+def side_by_side[T](
     work: Callable[[Any], T], items: Sequence[Any], count: int, progress: Progress
 ) -> list[T]:
     """Map a function in so many threads.
@@ -54,14 +52,14 @@ def side_by_side(
         threads.shutdown(wait=False)
 
 
-def interruptible(work: Callable[[], T], progress: Progress) -> T:
+def interruptible[T](work: Callable[[], T], progress: Progress) -> T:
     """Keep the main thread free for Ctrl-C, which neither a compile nor a program would notice."""
     if threading.current_thread() is not threading.main_thread():
         return work()
     return _in_threads(lambda _: work(), [None], _background, progress)[0]
 
 
-def _in_threads(
+def _in_threads[T](
     work: Callable[[Any], T], items: Sequence[Any], threads: ThreadPoolExecutor, progress: Progress
 ) -> list[T]:
     settings = [(setting, setting.value) for setting in INHERITED]
@@ -95,7 +93,7 @@ def _in_threads(
     return [future.result() for future in futures]
 
 
-def one_at_a_time(program: Callable[..., T], factorises: bool) -> Callable[..., T]:
+def one_at_a_time[T](program: Callable[..., T], factorises: bool) -> Callable[..., T]:
     """Let only one thread run a program at a time, if it factorises a large batch of matrices.
 
     JAX splits the batch over XLA's threads, and waits in one of them. Several such programs at once

@@ -131,7 +131,7 @@ SOLUTION_BYTES = 24
 THREAD_BYTES = 1e9
 """The budget that each thread needs beside its data. With less than twice this, only one works."""
 SEARCH_BYTES, SEARCH_RUNS, FEWEST_FOLDS = 3e8, 1024, 10
-"""The results of a search that are held at once on a CPU. So many folds train together if they fit."""
+"""The results of a search that are held at once on a CPU. So many folds go together if they fit."""
 SCORE_COPIES, WEIGHT_COPIES = 7, 3
 """While a model is gathered and scored, so many arrays are as large as its scores, or weights."""
 LABEL_COPIES = 12

@@ -26,7 +26,6 @@ def cancelling(two):
     return X, model, rbf_kernel(X.astype(float), vectors, gamma=1) * model.dual_coef
 
 
-@pytest.mark.quick
 def test_sums_that_cancel_keep_float64(cancelling):
     X, model, terms = cancelling
     expected = terms.sum(axis=1) + model.bias

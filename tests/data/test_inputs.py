@@ -222,7 +222,6 @@ def test_numbered_columns_in_another_order_are_refused(two):
 FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("frame", FRAMES)
 def test_a_frame_of_any_library_gives_its_names(two, frame):
     X, y = two
@@ -234,7 +233,6 @@ def test_a_frame_of_any_library_gives_its_names(two, frame):
         model.predict(frame(dict(zip("acbd", X.T, strict=True))))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("frame", FRAMES)
 @pytest.mark.parametrize("others", [{}, {"a": [1.0, 2.0]}], ids=["alone", "among numbers"])
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from counts import as_on_a_gpu, counted, table
+from counts import as_on_a_gpu, table
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -30,14 +30,12 @@ def on_gpu(memory=1e9):
     return Placement(tuple(jax.devices()[:1]), memory, "gpu")
 
 
-@counted
 def test_the_counts_see_both_ways():
     with as_on_a_gpu() as counts:
         np.asarray(jax.device_put(X))
     assert counts.up == counts.down == [X.nbytes]
 
 
-@counted
 @pytest.mark.parametrize("form", [np.asarray, jax.device_put, Tensor])
 def test_rows_go_up_once_and_only_support_vectors_come_down(form):
     rows, y = np.tile(X, (8, 1)), np.tile(Y, 8)
@@ -60,7 +58,6 @@ def test_rows_go_up_once_and_only_support_vectors_come_down(form):
     np.testing.assert_allclose(scores, kernel @ model.dual_coef + model.bias, atol=1e-9)
 
 
-@counted
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_large_fit_is_planned_without_fetching_rows(monkeypatch, kernel):
     def stop(*arguments):
@@ -73,7 +70,6 @@ def test_a_large_fit_is_planned_without_fetching_rows(monkeypatch, kernel):
     assert sum(counts.down) < 0.1 * rows.nbytes
 
 
-@counted
 def test_a_linear_model_predicts_where_the_rows_lie(two):
     model, rows = jaxsvm.fit(*two), jax.device_put(two[0].astype(np.float32))
     with as_on_a_gpu() as counts:

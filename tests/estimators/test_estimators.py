@@ -76,8 +76,6 @@ def test_scikit_learn_checks_with_nu_or_a_search(estimator, check):
 @pytest.mark.parametrize("kind", [*TWINS, NuSVC, NuSVR])
 def test_parameters_and_defaults_are_those_of_scikit_learn(kind):
     ours, theirs = kind().get_params(), getattr(svm, kind.__name__)().get_params()
-    if theirs.get("probability") is False:  # before scikit-learn 1.9
-        theirs["probability"] = "deprecated"
     assert ours == theirs | {"tol": 1e-4}
 
 

@@ -8,8 +8,6 @@ import scipy.sparse
 
 from jaxsvm._io.readers import Layout, read
 
-pytestmark = pytest.mark.quick
-
 
 def write_arff(frame, path, sparse=False):
     nominal = frame.y.dtype.kind not in "if"

@@ -256,7 +256,6 @@ def test_csv_labels_stay_as_written(reading, labels):
     assert table.y.tolist() == reading(content, table.layout).y.tolist() == labels
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("labels", "decimal"),
     [
@@ -273,7 +272,6 @@ def test_csv_labels_that_spell_whole_numbers_are_integers(reading, labels, decim
         np.testing.assert_array_equal(y, np.array([-1, 1, 1]), strict=True)
 
 
-@pytest.mark.quick
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("decimal", [".", ","])
 @pytest.mark.parametrize("minus", ["-", "−"])  # with the second, pandas leaves a column as text
@@ -286,7 +284,6 @@ def test_a_cell_becomes_the_nearest_float(reading, minus, decimal):
     assert table.X.ravel().tolist() == table.y.tolist() == [float(cell) for cell in cells]
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("header", ["", "1,2,3\n"])
 @pytest.mark.parametrize("ends", [(",,,", ",,,"), ("", ",,,,"), (',"", ,""', ""), (",", ",,")])
 @pytest.mark.parametrize("separator", [",", "\t"])
@@ -386,7 +383,6 @@ def test_bad_npz(tmp_path, arrays, message):
         read(path, Layout(width=3))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "content",
     [
@@ -438,7 +434,6 @@ def test_bad_arff_names_file_place_and_cause(reading, old, new, message):
         reading(ARFF.replace(old, new), KIND, "data.arff")
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("kind", "expected"),
     [
@@ -457,7 +452,6 @@ def test_parquet_gives_what_its_csv_would(reading, kind, expected):
     assert (later.X.tolist(), later.y) == (X, None)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
@@ -477,7 +471,6 @@ def test_bad_parquet_names_file_place_and_cause(reading, columns, message):
         reading(content, KIND, "data.parquet")
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("index", "drop"), [("kind", True), ("a", False), (["kind", "a"], True)])
 def test_a_named_index_is_a_column_as_in_a_csv(reading, index, drop):
     frame = pd.DataFrame(X, columns=list("abc")).assign(kind=list("xyx"))

@@ -20,8 +20,6 @@ from jaxsvm._runtime import limits
 from jaxsvm._runtime.devices import Placement
 from jaxsvm.estimators import SVC
 
-pytestmark = pytest.mark.quick
-
 MODES = {
     "disable_jit": jax.disable_jit,
     "debug_nans": lambda: jax.debug_nans(True),

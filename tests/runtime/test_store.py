@@ -25,8 +25,6 @@ from jaxsvm._core.pytrees import select
 from jaxsvm._runtime import fingerprints, programs, store
 from jaxsvm._runtime.programs import compiled
 
-pytestmark = pytest.mark.quick
-
 TABLE = np.arange(3, dtype=np.float32)
 POLY = Kernel("poly", 0.5, 1.0, 2)
 from_products = compiled(Kernel.from_products)

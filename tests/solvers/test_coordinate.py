@@ -251,7 +251,6 @@ def _sines(values, others):
     return jax.lax.fori_loop(0, others[0].astype(int), passes, [values + k for k in range(2)])
 
 
-@pytest.mark.quick
 @pytest.mark.usefixtures("on_cpu")
 def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch):
     ones = jnp.ones(4)

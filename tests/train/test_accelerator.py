@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from counts import as_on_a_gpu, counted, documents, table
+from counts import as_on_a_gpu, documents, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GridSearchCV, KFold
@@ -38,7 +38,6 @@ def test_a_grid_takes_few_steps_for_finished_cells():
     assert_allclose(search.results["score"], expected, rtol=0.02)
 
 
-@counted
 @pytest.mark.parametrize("room", [True, False])
 def test_a_search_brings_down_figures_or_without_room_each_solution(monkeypatch, room):
     if not room:

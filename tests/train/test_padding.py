@@ -147,7 +147,6 @@ def program_of(job):
     return plan.shape.rows, plan.shape.width, entries, plan.small, str(plan.stages[0])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "shape",
     [
@@ -165,7 +164,6 @@ def test_few_sizes_of_program_lie_between_200_and_200_000_rows(shape):
     assert len({program_of(job) for job in jobs if job.rows < 3000}) <= 4
 
 
-@pytest.mark.quick
 @given(
     size=st.integers(1, 10**7),
     more=st.integers(0, 10**5),
@@ -179,7 +177,6 @@ def test_the_rule_only_rounds_up_and_keeps_the_order(size, more, exponent, rule)
     assert rung <= (4 * size if size * 10**exponent < 30 else 1.15 * size + 1)
 
 
-@pytest.mark.quick
 def test_padding_counts_towards_the_budget_and_gives_way_to_it():
     job = replace(LINEAR_SVC, rows=33_000, features=200, loss=Binary(1.0, False))
     roomy = make_plan(job, CPU)

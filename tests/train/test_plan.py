@@ -16,8 +16,6 @@ from jaxsvm._train.plan import (
     small_plan,
 )
 
-pytestmark = pytest.mark.quick
-
 TABLE = Job(Binary(1.0, False), False, True, True, None, 50_000, 100, cells=50, mean_square=1)
 JOBS = {
     "table": TABLE,

@@ -128,7 +128,7 @@ def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.n
     """Return a column's finite numbers. `if_text` is the advice where it holds none."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(np.float64, na_value=np.nan)
-    else:  # `pd.to_numeric` drops digits before pandas 3.1
+    else:
         texts = _with_decimal_point(column.astype(str), decimal).str.strip().str.lower()
         texts = texts.fillna("").replace({"true": "1", "false": "0"})
         values = np.array([to_float(text) for text in texts.tolist()])

@@ -145,7 +145,5 @@ def _cells(
     options |= {"keep_default_na": False, "na_values": [""], "skip_blank_lines": False}
     options |= {"names": range(width), "usecols": range(width), "index_col": False}
     options |= {"dtype": {target: str}, "low_memory": False}
-    if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):
-        options["float_precision"] = "round_trip"  # later the default, and deprecated
     cells = pd.read_csv(io.BytesIO(text.encode()), **options)
     return cells.dropna(how="all").rename_axis("line")

@@ -4,7 +4,7 @@ import inspect
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from jaxsvm._solvers.gradient.optimisers import Optimiser
 
-Optimizer: TypeAlias = "Callable[..., Any] | GradientTransformation | MultiSteps"
+type Optimizer = Callable[..., Any] | GradientTransformation | MultiSteps
 _NUMBER = float, jax.core.Tracer
 
 

@@ -4,18 +4,51 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
 
 from jaxsvm._api.calibration import fit_sigmoids, fit_softmax
+from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import model_of
 from jaxsvm._core.multiclass import pairs_by_class
 from jaxsvm._core.nu import largest_nu
-from jaxsvm._data.blocks import blocks_of
+from jaxsvm._data.blocks import Matrix, blocks_of, map_rows
 from jaxsvm._data.validation import Data
 from jaxsvm._train.held import values_of
 from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 
 CALIBRATION_FOLDS = 5
+
+
+def fold_weights(data: Data, weight: np.ndarray, groups: ArrayLike | None) -> list[np.ndarray]:
+    """Return the training weights of each fold that calibrates a run with this weight.
+
+    A fold holds out whole rows, but for those of a table of counts, where equal features recur with
+    each label. Their copies are shared evenly: held out whole, each would get its twin's label.
+    """
+    numbers = deal_rows(CALIBRATION_FOLDS, data, weight, groups)
+    count, counted = numbers[weight > 0].max() + 1, weight >= 2
+    if groups is None and counted.any():
+        counted[weight > 0] &= _recurs(data.X, np.flatnonzero(weight))
+    else:
+        counted[:] = False
+    return [weight * np.where(counted, 1 - 1 / count, numbers != k) for k in range(count)]
+
+
+def _recurs(X: Matrix, rows: np.ndarray) -> np.ndarray:
+    """Say which of some rows equal another of them, as a random projection shows."""
+    direction = np.random.default_rng(0).normal(size=X.shape[1])
+    if scipy.sparse.issparse(X):
+        projections = (X @ direction)[rows]
+    else:
+        projections = map_rows(_projected, X, rows, direction)
+    _, kinds, counts = np.unique(projections, return_inverse=True, return_counts=True)
+    return counts[kinds] > 1
+
+
+def _projected(block: Matrix, direction: np.ndarray) -> Matrix:
+    return (block * direction[None]).sum(axis=1)  # BLAS could round equal rows differently
 
 
 def fold_settings(
@@ -44,14 +77,15 @@ def fold_settings(
 
 
 def calibrate(
-    trained: Trained, data: Data, runs: Mapping[int, int], numbers: np.ndarray, weight: np.ndarray
+    trained: Trained, data: Data, runs: Mapping[int, np.ndarray], whole: np.ndarray
 ) -> np.ndarray:
-    """Calibrate on the rows with weight. Run `runs[numbers[i]]` did not see row i."""
-    held_out = {run: np.flatnonzero((numbers == k) & (weight > 0)) for k, run in runs.items()}
+    """Calibrate on what some runs, given with their training weights, left of the whole weight."""
+    held_out = {run: np.flatnonzero(whole > own) for run, own in runs.items()}
     rows, outputs = np.concatenate([*held_out.values()]), trained.bias.shape[1]
     scores = np.concatenate([_scores(trained, data, *one) for one in held_out.items()], dtype=float)
+    weight = np.concatenate([(whole - runs[run])[own] for run, own in held_out.items()])
     # Platt's targets count rows. Weights that average less than 1 are shares, and not counts.
-    y, weight = data.y[rows], weight[rows] / min(weight[rows].mean(), 1)
+    y, weight = data.y[rows], weight / min(whole[whole > 0].mean(), 1)
     if len(data.classes) == 2:
         positive = y.reshape(scores.shape) == 1
         return fit_sigmoids(scores, positive, weight[:, None], np.arange(outputs), outputs)

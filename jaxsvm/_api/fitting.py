@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsvm._api.calibrating_folds import CALIBRATION_FOLDS, calibrate, fold_settings
+from jaxsvm._api.calibrating_folds import calibrate, fold_settings, fold_weights
 from jaxsvm._api.calibration import probabilities
 from jaxsvm._api.diagnostics import failure, warn_if_constant, warn_unproven
-from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import Model, model_of
 from jaxsvm._api.parts import first_runs, joined, train_on_targets
 from jaxsvm._api.scaling import rescale, scaled
@@ -171,12 +170,9 @@ class Fitter:
             runs = range(data.stack * count)
             return Fits(trained, data, [failure(trained, run) for run in runs])
         settings, folds, weights_of = list(settings), list(folds), list(weights)
-        dealt = [
-            deal_rows(CALIBRATION_FOLDS, data, one, self._groups) for one in weights if probability
-        ]
         tables = []  # for each fold, the rows of the weights that its inner folds have
-        for weight, numbers in zip(weights, dealt, strict=False):
-            inner = [weight * (numbers != k) for k in range(numbers[weight > 0].max() + 1)]
+        for weight in weights if probability else []:
+            inner = fold_weights(data, weight, self._groups)
             tables.append(range(len(weights_of), len(weights_of) + len(inner)))
             weights_of += inner
         helpers: list[range] = [range(0)] * count  # for each run, the runs that calibrate it
@@ -193,17 +189,18 @@ class Fitter:
             )
             for run in range(count * probability):
                 reasons = [failure(trained, one) for one in helpers[run]]
-                usable = {k: one for k, one in enumerate(helpers[run]) if not reasons[k]}
+                usable = {
+                    one: weights_of[folds[one]]
+                    for one, reason in zip(helpers[run], reasons, strict=True)
+                    if not reason
+                }
                 # A fold of ν-SVC may lack a class or a margin, and then the others calibrate alone.
                 if any(reasons) and not (settings[run].nu_svc and usable):
                     why = f"in a fold that calibrates it, {next(filter(None, reasons))}"
                     fits.failures[run] = fits.failures[run] or why
                 if not fits.failures[run]:
-                    fold = folds[run]
-                    fits.calibrations[run] = calibrate(
-                        trained, data, usable, dealt[fold], weights[fold]
-                    )
-                    fits.calibration_gaps[run] = max(map(trained.gap, usable.values()))
+                    fits.calibrations[run] = calibrate(trained, data, usable, weights[folds[run]])
+                    fits.calibration_gaps[run] = max(map(trained.gap, usable))
             return fits
 
         together = Runs(settings, np.array(weights_of), folds)

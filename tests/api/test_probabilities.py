@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV, _sigmoid_calibration
@@ -73,6 +74,25 @@ def test_weights_that_sum_to_one_are_shares_and_not_counts(name, multiclass, req
     shares = jaxsvm.fit(X, y, C=60, sample_weight=np.full(60, 1 / 60), **keywords)
     expected = jaxsvm.fit(X, y, **keywords).predict_proba(X)
     np.testing.assert_allclose(shares.predict_proba(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_table_of_counts_gives_each_label_its_rate(classes, form):
+    X, y = 3 * np.eye(classes, 4).repeat(classes, axis=0), np.arange(classes**2) % classes
+    counts = np.where(y == X.argmax(axis=1), 800, 200 // (classes - 1))
+    model = jaxsvm.fit(form(X), y, sample_weight=counts, probability=True, **RBF)
+    rates = model.predict_proba(X)[np.arange(len(y)), y]
+    np.testing.assert_allclose(rates, counts / 1000, atol=0.01)
+
+
+def test_the_weight_of_a_row_that_does_not_recur_is_held_out_whole(two):
+    X, y = two
+    weight = 1 + 3 * y
+    model = jaxsvm.fit(X, y, sample_weight=weight, probability=True, **RBF)
+    peer = CalibratedClassifierCV(SVC(**RBF), cv=inner_folds(X, y), ensemble=False)
+    expected = peer.fit(X, y, sample_weight=weight).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-4)
 
 
 def test_each_pair_has_its_own_sigmoid(three, tmp_path):

@@ -101,8 +101,10 @@ def _nu_failure(trained: Trained, run: int) -> str | None:
 
 def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> None:
     """Warn about a gap above the tolerance, on behalf of the first caller outside the package."""
-    advice = "float64 could prove no more: scale the features (scale='standard')"
-    advice += f" or {_softer(settings)}"
+    rescale = "scale any raw features (scale='standard', or a StandardScaler) or "
+    if settings.kernel == "precomputed":
+        rescale = ""
+    advice = f"float64 could prove no more: {rescale}{_softer(settings)}"
     advice += ", or accept it with a larger tol" if gap < USEFUL_GAP else ". The model may be poor"
     if settings.task == "one_class" and settings.kernel == "linear":
         advice = "a linear one-class SVM has no answer if the rows surround the origin: use 'rbf'"

@@ -168,6 +168,25 @@ def test_a_tolerance_out_of_reach_ends_with_a_warning(three):
     assert_honest(model, *three)
 
 
+@pytest.mark.parametrize(
+    ("keywords", "advice"),
+    [
+        ({}, "or lower C"),
+        ({"kernel": "precomputed"}, "no more: lower C"),
+        ({"reg": 0.1}, "or raise reg"),
+        ({"nu": 0.5}, "or raise nu"),
+        ({"loss": "one_class"}, "or raise nu"),
+    ],
+    ids=str,
+)
+def test_the_advice_names_a_keyword_that_the_model_has(two, keywords, advice, monkeypatch):
+    monkeypatch.setattr("jaxsvm._train.trained.Trained.gap", lambda trained, run: 0.01)
+    X = two[0] @ two[0].T if "kernel" in keywords else two[0]
+    y = None if "loss" in keywords else two[1]
+    with pytest.warns(ConvergenceWarning, match=advice):
+        fit(X, y, **{"kernel": "rbf"} | keywords)
+
+
 @pytest.mark.parametrize("keywords", [{}, {"solver": "coordinate"}, {"kernel": "rbf"}], ids=str)
 def test_max_iter_stops_every_stage_with_a_true_gap(two, keywords):
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):

@@ -1,5 +1,7 @@
 """What a GPU's plan spends, as counts on whatever device there is."""
 
+import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -8,6 +10,7 @@ import pytest
 import scipy.sparse
 from counts import as_on_a_gpu, documents, table
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import assert_proven
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVC, SVR
@@ -59,6 +62,25 @@ def test_a_search_brings_down_figures_or_without_room_each_solution(monkeypatch,
     assert_allclose(search.fold_scores, on_host.fold_scores, rtol=1e-12)
     assert_allclose(search.results["train_score"], on_host.results["train_score"], rtol=1e-12)
     assert_array_equal(search.out_of_fold, on_host.out_of_fold)
+
+
+def test_a_card_with_fast_float64_starts_a_small_search_there(two):
+    keywords = {"kernel": "rbf", "gamma": 0.2, "cv": KFold(3)}
+    with as_on_a_gpu(fast_float64=True):
+        search = jaxsvm.grid_search(*two, {"C": [0.1, 1]}, **keywords)
+    assert "float32" not in search.best_model.plan
+    assert search.results["converged"].all()
+    peer = GridSearchCV(SVC(gamma=0.2, tol=1e-6), {"C": [0.1, 1]}, cv=KFold(3)).fit(*two)
+    assert_allclose(search.results["score"], peer.cv_results_["mean_test_score"])
+
+
+def test_a_tpu_starts_in_float32_and_its_model_is_proven(monkeypatch):
+    choose = devices.Placement.choose
+    monkeypatch.setattr(devices.Placement, "choose", lambda *a: replace(choose(*a), platform="tpu"))
+    X, y = table(2100, 150)
+    model = jaxsvm.fit(X, y, C=0.01)
+    assert re.search("on tpu: [^,]* in float32", model.plan)
+    assert_proven(model, X, y, C=0.01)
 
 
 def test_timestamps_beside_sparse_rows_are_proven():

@@ -24,16 +24,14 @@ CALIBRATION_FOLDS = 5
 def fold_weights(data: Data, weight: np.ndarray, groups: ArrayLike | None) -> list[np.ndarray]:
     """Return the training weights of each fold that calibrates a run with this weight.
 
-    A fold holds out whole rows, but for those of a table of counts, where equal features recur with
-    each label. Their copies are shared evenly: held out whole, each would get its twin's label.
+    A fold holds out whole rows. But where the weights differ, as in a table of counts, features may
+    recur with each label. Held out whole, such a row would get its twin's label, so it is shared.
     """
-    numbers = deal_rows(CALIBRATION_FOLDS, data, weight, groups)
-    count, counted = numbers[weight > 0].max() + 1, weight >= 2
-    if groups is None and counted.any():
-        counted[weight > 0] &= _recurs(data.X, np.flatnonzero(weight))
-    else:
-        counted[:] = False
-    return [weight * np.where(counted, 1 - 1 / count, numbers != k) for k in range(count)]
+    numbers, rows = deal_rows(CALIBRATION_FOLDS, data, weight, groups), np.flatnonzero(weight)
+    count, shared = numbers[rows].max() + 1, np.zeros(len(weight), bool)
+    if groups is None and np.ptp(weight[rows]) > 0:
+        shared[rows] = _recurs(data.X, rows)
+    return [weight * np.where(shared, 1 - 1 / count, numbers != k) for k in range(count)]
 
 
 def _recurs(X: Matrix, rows: np.ndarray) -> np.ndarray:

@@ -86,6 +86,14 @@ def test_a_table_of_counts_gives_each_label_its_rate(classes, form):
     np.testing.assert_allclose(rates, counts / 1000, atol=0.01)
 
 
+def test_rows_that_come_with_a_share_for_each_label_are_calibrated_as_their_copies(two):
+    X, y = np.tile(two[0], (2, 1)), np.r_[two[1], 1 - two[1]]
+    keywords = {"kernel": "rbf", "gamma": 5, "probability": True}
+    model = jaxsvm.fit(X, y, C=100, sample_weight=np.repeat([0.8, 0.2], 60), **keywords)
+    rates = model.predict_proba(two[0])[np.arange(60), two[1]]
+    np.testing.assert_allclose(rates, 0.8, atol=0.02)
+
+
 def test_the_weight_of_a_row_that_does_not_recur_is_held_out_whole(two):
     X, y = two
     weight = 1 + 3 * y

@@ -42,6 +42,12 @@ def first_null(y: Any) -> int | None:
     return None
 
 
+def rows_of(X: object, rows: Any) -> Any:
+    """Return some rows of a frame of polars or Arrow, or None if X is no such frame."""
+    frame = _frame(X)
+    return None if frame is None else frame[rows].to_native()
+
+
 def _frame(X: Any) -> "DataFrame[Any] | None":
     """Return a data frame as narwhals', or None. It would refuse pandas' repeated names."""
     if not hasattr(type(X), "columns"):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_proven
 from sklearn.datasets import load_diabetes
 
-from jaxsvm import Descent, DualAscent, fit, grid_search
+from jaxsvm import Descent, DualAscent, cross_validate, fit, grid_search
 from jaxsvm._data.validation import check_discrete
 from jaxsvm.estimators import SVC, LinearSVC
 
@@ -254,3 +254,13 @@ def test_a_missing_category_of_arrow_is_not_filled_in():
 def test_a_lazy_frame_is_refused():
     with pytest.raises(ValueError, match="collect"):
         fit(pl.LazyFrame({"a": [1, 2]}), [0, 1])
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_a_scorer_gets_its_rows_of_any_frame(two, frame):
+    def accuracy(model, X, y):
+        return (model.predict(X) == y).mean()
+
+    X = frame(dict(zip("abcd", two[0].T, strict=True)))
+    found = cross_validate(X, two[1], cv=2, scoring=accuracy)
+    assert found.scores == pytest.approx(cross_validate(*two, cv=2).scores)

@@ -126,7 +126,6 @@ def cross_validate(
 
     folds, sets = sum(len(trial.folds) for trial in trials), 1 if stack is None else len(stack)
     calibrated = evaluator.calibrates(probability)
-    tols = np.array([settings.tol for settings in candidates])
     with Progress(sets * len(points) * folds, progress) as bar:
         fitter = partial(Fitter, placement=placement, progress=bar, scale=scale, groups=groups)
         batches: Iterable[Evaluator] = [evaluator]
@@ -139,7 +138,7 @@ def cross_validate(
             outer, *inner = run_trials(fitter(batch.data), candidates, batch, trials, calibrated)
             for problem in range(batch.data.stack):
                 where = "" if stack is None else f" of data set {len(found)}"
-                found.append(_choose(outer, inner, problem, tols, where))
+                found.append(_choose(outer, inner, problem, candidates, where))
 
     score, scores, gap, converged, chosen = map(np.array, zip(*found, strict=True))
     if not converged.all():
@@ -237,10 +236,10 @@ class _Choice(NamedTuple):
 
 
 def _choose(
-    outer: Figures, inner: list[Figures], problem: int, tols: np.ndarray, where: str
+    outer: Figures, inner: list[Figures], problem: int, candidates: list[Settings], where: str
 ) -> _Choice:
     """Let each fold choose its point by its inner trial, if any, and gather what that scored."""
-    folds = np.arange(outer.gaps.shape[2])
+    folds, tols = np.arange(outer.gaps.shape[2]), np.array([one.tol for one in candidates])
     points = np.zeros_like(folds)
     for fold, figures in enumerate(inner):
         scores = figures.compared(problem, range(len(tols)))
@@ -250,7 +249,7 @@ def _choose(
     gap, score = outer.gaps[problem, points, folds], outer.score(problem, points)
     if math.isnan(score):
         raise ValueError(f"the folds{where} gave no score: {outer.reason}")
-    warn_if_constant(outer.constant[problem, points, folds], "the folds' model")
+    warn_if_constant(outer.constant[problem, points, folds], candidates[0].loss, "the folds' model")
     converged, gap = gap <= tols[points], abs(gap)
     for fold, figures in enumerate(inner):
         gap[fold] = max(gap[fold], np.nanmax(abs(figures.gaps[problem])))

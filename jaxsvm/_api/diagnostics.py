@@ -124,15 +124,17 @@ def warn_unproven(settings: Settings, gap: float, which: str = "the model") -> N
     warnings.warn(message, _category.get(), stacklevel=_outside())
 
 
-def warn_if_constant(constant: np.ndarray, which: str = "the model") -> None:
+def warn_if_constant(constant: np.ndarray, loss: str, which: str = "the model") -> None:
     """Warn if the best weights are 0, given whether they are in each of a model's problems."""
     if not constant.any():
         return
     where = "" if constant.all() else f" in {constant.sum()} of {constant.size} problems"
+    advice = 'If a class is rare, try class_weight="balanced" or the squared hinge'
+    if "hinge" not in loss:
+        advice = 'If most targets are equal, try loss="squared_epsilon_insensitive"'
     warnings.warn(
-        f"{which} is constant{where}, as no weights lower the objective. If a class is rare, try "
-        'class_weight="balanced" or the squared hinge (loss="squared_hinge"). Otherwise scale '
-        "the features, or raise C",
+        f"{which} is constant{where}, as no weights lower the objective. {advice}. "
+        "Otherwise scale the features, or raise C",
         stacklevel=_outside(),
     )
 

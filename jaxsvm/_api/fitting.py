@@ -145,7 +145,7 @@ class Fitter:
         fits = self.train([settings], self.data.weight[None], [0], probability)
         if fits.trained.gap(0) <= settings.tol < fits.gap(0):
             warn_unproven(settings, fits.gap(0), "a fold that calibrates the probabilities")
-        warn_if_constant(fits.trained.constant[0])
+        warn_if_constant(fits.trained.constant[0], settings.loss)
         return fits
 
     def train(

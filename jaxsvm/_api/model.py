@@ -19,7 +19,7 @@ from jaxsvm._core.multiclass import by_pair, choose, decide, scored_classes
 from jaxsvm._core.polynomial import Polynomial
 from jaxsvm._core.pytrees import pytree, static
 from jaxsvm._core.traced import check_width
-from jaxsvm._data.blocks import Matrix, as_floats, blocks_of
+from jaxsvm._data.blocks import Matrix, as_floats, blocks_of, row_squares
 from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._data.resident import Resident, predicting_placement
 from jaxsvm._data.validation import Data, check_like, check_real_rows, check_truth, check_weights
@@ -31,6 +31,7 @@ AGREEMENT = 1e-3
 """Two forms of a model agree if they differ by this share of each score, or of a typical one."""
 SAMPLE = 32
 """The size of a model's terms is measured on this many support vectors."""
+SINGLE_EPS = np.finfo(np.float32).eps
 
 
 @pytree
@@ -319,22 +320,45 @@ def model_of(trained: Trained, run: int, data: Data) -> Model:
 
 def _needs_float64(trained: Trained, run: int, vectors: Matrix, data: Data) -> bool:
     """Say whether float32 is too coarse: terms cancel, or the rows lie far from the origin."""
-    eps, kind = np.finfo(np.float32).eps, trained.kernel.kind
-    shift, factor = data.scaling or (0, 0)
-    if trained.cancels[run].any() or eps * np.max(np.abs(shift * factor)) > SCORE_NOISE:
+    if trained.cancels[run].any() or _lie_far(vectors, trained.kernel, data.scaling):
         return True
-    if kind not in ("linear", "rbf") or not vectors.shape[0]:
+    if trained.kernel.kind != "linear" or not vectors.shape[0]:
         return False
-    rows = vectors[:SAMPLE]
-    rows = rows.astype(np.float64) if scipy.sparse.issparse(rows) else as_floats(rows)
-    if trained.weights is None:
-        with np.errstate(over="ignore"):
-            rounding = abs(rows - rows.astype(np.float32)).max()
-        return bool(rounding * trained.kernel.gamma**0.5 > SCORE_NOISE)
+    assert trained.weights is not None
     typical = 1.0
     if trained.scores is not None and not len(data.classes):
         typical = np.abs(values_of(trained.scores, run)).mean()
-    return bool(eps * (abs(rows) @ np.abs(trained.weights[run].T)).mean() > SCORE_NOISE * typical)
+    terms = (abs(_sample(vectors)) @ np.abs(trained.weights[run].T)).mean()
+    return bool(SINGLE_EPS * terms > SCORE_NOISE * typical)
+
+
+def seems_to_need_float64(model: Model) -> bool:
+    """Judge the same from the model alone, for a file that does not say."""
+    kernel, vectors, terms = model.kernel, model.support_vectors, np.abs(model.bias).max()
+    typical = 1.0 if model.labels else max(1.0, terms)
+    if kernel is not None and kernel.kind in ("rbf", "poly") and len(model.support):
+        squares = row_squares(vectors, np.arange(len(model.support)), np.zeros(model.n_features))
+        lengths = kernel.magnitudes(squares, model.n_features).rows
+        terms = np.linalg.norm(model.coefficients.T * lengths, axis=-1).max() * lengths.mean()
+    cancels = model.polynomial is None and SINGLE_EPS * terms > SCORE_NOISE * typical
+    return bool(cancels) or _lie_far(vectors, kernel, model.scaling)
+
+
+def _lie_far(vectors: Matrix, kernel: Kernel | None, scaling: Any) -> bool:
+    """Say whether rounding rows like these to float32 would change their scaling or RBF kernel."""
+    shift, factor = scaling or (0, 0)
+    if SINGLE_EPS * np.max(np.abs(shift * factor)) > SCORE_NOISE:
+        return True
+    if kernel is None or kernel.kind != "rbf" or not vectors.shape[0]:
+        return False
+    with np.errstate(over="ignore"):
+        rounding = abs(_sample(vectors) - _sample(vectors).astype(np.float32)).max()
+    return bool(rounding * kernel.gamma**0.5 > SCORE_NOISE)
+
+
+def _sample(vectors: Matrix) -> Matrix:
+    rows = vectors[:SAMPLE]
+    return rows.astype(np.float64) if scipy.sparse.issparse(rows) else as_floats(rows)
 
 
 def _finite(scores: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Scale features by what the training rows alone show."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,8 @@ FLOAT64_ROUNDING = 1024 * np.finfo(np.float64).eps
 """A feature whose range is at most this share of its size varies only by rounding."""
 FLOAT32_ROUNDING = 8 * np.finfo(np.float32).eps
 """The same for values that stem from float32, where real differences are fewer steps apart."""
+DIGITS = 12
+"""A value of at most so many decimal digits was written down, and not rounded."""
 RESIDUE_BITS = 8
 """What cancellation leaves of a zero, as in 0.1 + 0.2 − 0.3, has at most this many bits."""
 
@@ -37,7 +40,7 @@ def shiftable(X: Matrix, among: Collection[Settings]) -> Matrix:
     """Return rows that are to be scaled: as dense ones, if these models depend on the shift."""
     if not scipy.sparse.issparse(X) or all(one.centres_rows(sparse=False) for one in among):
         return X
-    if densified(*X.shape, X.nnz, linear=False):
+    if densified(X.shape[0], X.shape[1], X.nnz, linear=False):
         return X.toarray()
     # The shift changes the steps of an Optax solver, but not its optimum.
     if all(replace(one, solver=None).centres_rows(sparse=False) for one in among):
@@ -75,7 +78,9 @@ def learn_scaling(X: Matrix, scale: str, weight: np.ndarray) -> tuple[np.ndarray
     """
     low, high = column_ranges(X, weight)
     shift, reach = low / 2 + high / 2, high / 2 - low / 2
-    varies = reach > _rounding(np.stack([low, high])) / 2 + np.finfo(float).tiny
+    varies = reach > np.finfo(float).tiny
+    close = varies & (reach <= FLOAT32_ROUNDING * np.maximum(abs(shift), 1))
+    varies[close] = [not _differ_by_rounding(*ends) for ends in np.c_[low, high][close].tolist()]
     factor = np.divide(1, reach, out=np.zeros_like(reach), where=varies)
     if scale == "standard":  # moments are taken within [−1, 1], where no square overflows
         shift = shift + reach * column_means(_scaled, X, weight, shift, factor)
@@ -125,20 +130,28 @@ class _ScaledRows:
         return np.asarray(self[:], dtype)
 
 
-def _rounding(ends: np.ndarray) -> np.ndarray:
-    """Return how far apart rounding alone may have put the ends of each range, shape (2, features).
+def _differ_by_rounding(low: float, high: float) -> bool:
+    """Say whether rounding alone may have put the ends of a range apart.
 
     The values decide and not their type, as float32 is often widened before it gets here.
     """
+    computed = [end for end in (low, high) if not _is_exact(end)]
+    size = max(abs(low), abs(high))
+    if _has_bits(low, RESIDUE_BITS) and _has_bits(high, RESIDUE_BITS):
+        size = max(size, 1)  # that of the terms that cancelled
+    single = any(_has_bits(end, np.finfo(np.float32).nmant + 1) for end in computed)
+    return bool(computed) and high - low <= size * (
+        FLOAT32_ROUNDING if single else FLOAT64_ROUNDING
+    )
 
-    def within(bits: int) -> np.ndarray:
-        return (np.ldexp(np.frexp(ends)[0], bits) % 1 == 0).all(axis=0)
 
-    size = np.abs(ends).max(axis=0)
-    whole = (ends % 1 == 0).all(axis=0) & (np.spacing(size) <= 1)  # counts and dates are exact
-    size = np.where(within(RESIDUE_BITS), np.maximum(size, 1), size)  # of the terms that cancelled
-    share = np.where(within(np.finfo(np.float32).nmant + 1), FLOAT32_ROUNDING, FLOAT64_ROUNDING)
-    return np.where(whole, 0, share * size)
+def _is_exact(value: float) -> bool:
+    """Say whether a value looks counted or written down, as dates and readings are."""
+    return (value.is_integer() and math.ulp(value) <= 1) or value == float(f"{value:.{DIGITS}g}")
+
+
+def _has_bits(value: float, bits: int) -> bool:
+    return math.ldexp(math.frexp(value)[0], bits).is_integer()
 
 
 def _scaled(x: Matrix, shift: np.ndarray, factor: np.ndarray) -> Matrix:

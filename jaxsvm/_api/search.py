@@ -170,7 +170,7 @@ def grid_search(
                 (best,) = sweep.evaluate([winner])
         if best.model and calibrated == probability:
             model = best.model()
-            warn_if_constant(best.constant, "the best model")
+            warn_if_constant(best.constant, model.loss, "the best model")
         else:
             fits = fitter.fit(candidates[winner], probability)
             if why := fits.failures[0]:

@@ -118,9 +118,10 @@ def solve(
     """
     arguments = X, y, sample_weight, keywords
     if not _moves_to_host(arguments):
-        return _solve(*arguments, classes)
+        return _solve(X, y, sample_weight, keywords, classes)
     with jax.default_device(host_device()):
-        return _solve(*jax.tree.map(_fetched, arguments), classes)
+        X, y, sample_weight, keywords = jax.tree.map(_fetched, arguments)
+        return _solve(X, y, sample_weight, keywords, classes)
 
 
 def _moves_to_host(arguments: Any) -> bool:

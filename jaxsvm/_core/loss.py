@@ -117,6 +117,16 @@ class Binary(Loss):
 
 
 @pytree
+class WeightedBinary(Binary):
+    """The same, where the rows of the class `positive` weigh `factor` times as much."""
+
+    factor: Scalar = 1.0
+
+    def weigh(self, y: Array, weight: Array) -> Array:
+        return jnp.where(y == self.positive, self.factor * weight, weight)
+
+
+@pytree
 class Pair(Binary):
     """The class `positive` against the class `negative`. Other rows take no part."""
 

@@ -70,18 +70,23 @@ class Data:
         """Return the sample weights times the weights of the class numbers y."""
         if class_weight is None or not len(self.classes):
             return sample_weight
+        factors = self.class_factors(class_weight, sample_weight, y)
+        return check_weights(sample_weight * factors[y], name="class_weight × sample_weight")
+
+    def class_factors(
+        self, class_weight: Any, sample_weight: np.ndarray, y: np.ndarray
+    ) -> np.ndarray:
+        """Return the weight of each class."""
         if isinstance(class_weight, Mapping):
             labels = self.classes.tolist()
             unknown = [label for label in class_weight if label not in labels]
             if unknown and any(label not in class_weight for label in labels):
                 raise ValueError(f"class_weight names {unknown}, but the classes are {labels}")
-            factors = check_weights([class_weight.get(c, 1) for c in labels], name="class_weight")
-        elif class_weight == "balanced":
-            totals = np.bincount(y, sample_weight, len(self.classes))
-            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
-        else:
+            return check_weights([class_weight.get(c, 1) for c in labels], name="class_weight")
+        if class_weight != "balanced":
             raise ValueError(f"class_weight must be a dict or 'balanced', not {class_weight!r}")
-        return check_weights(sample_weight * factors[y], name="class_weight × sample_weight")
+        totals = np.bincount(y, sample_weight, len(self.classes))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
 
 
 def check_data(

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from jaxsvm._api.model import Model
+from jaxsvm._api.model import Model, seems_to_need_float64
 from jaxsvm._core.kernels import Kernel, KernelFunction
 from jaxsvm._core.multiclass import pairs, pairs_by_class
 from jaxsvm._core.polynomial import Monomials, Polynomial
@@ -135,6 +135,8 @@ def load(
         raise ValueError(f"{path} is not a valid model: {cause}") from None
     if n_features not in (None, model.n_features):
         raise ValueError(f"{path} has {model.n_features} features, not n_features={n_features}")
+    if "needs_float64" not in facts and seems_to_need_float64(model):
+        model = replace(model, double=True, needs_float64=True)
     if model.kernel is None or model.kernel.kind != "function":
         if kernel is not None:
             raise ValueError(f"{path} needs no kernel function: leave out kernel=")

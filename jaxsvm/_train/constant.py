@@ -1,4 +1,4 @@
-"""Classifiers that hardly beat a constant, whose weights a gap of `tol` leaves to chance.
+"""Models that hardly beat a constant, whose weights a gap of `tol` leaves to chance.
 
 Such weights may still rank the rows, so they are solved until the gap is small beside their gain
 over the constant. Where they gain nothing, the model becomes exactly that constant.
@@ -6,14 +6,16 @@ over the constant. Where they gain nothing, the model becomes exactly that const
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from jaxsvm._core.loss import CrammerSinger, Loss, Pair, WestonWatkins
+from jaxsvm._core.loss import CrammerSinger, Loss, Pair, Regression, WeightedBinary, WestonWatkins
 from jaxsvm._core.pytrees import index
 from jaxsvm._core.roundoff import UNIT
 from jaxsvm._train.batch import Labels
+from jaxsvm._train.results import count_steps
 from jaxsvm._train.trained import Trained
 
 SMALL_GAIN = 1e-3
@@ -45,7 +47,8 @@ def resolve_small_gains(
         tol = np.where(vague, aims, aims[vague].min())
         solve(replace(cells, tol=tol, max_iter=np.where(vague, cells.max_iter, 0)))
         duals = np.fmax(duals, objectives[near] * (1 - gaps[near]))
-    if (flat := near & (objectives >= constant * (1 - rounding))).any():
+    finished = count_steps(trained.histories) < cells.max_iter
+    if (flat := near & finished & (objectives >= constant * (1 - rounding))).any():
         trained.make_constant(np.flatnonzero(flat), intercepts[flat])
         objectives[flat] = constant[flat]
     proven[near] = np.minimum(abs(1 - duals / objectives[near]) + rounding, proven[near] + rounding)
@@ -57,24 +60,41 @@ def _best_constants(trained: Trained, labels: Labels, cells: Any) -> tuple[np.nd
     rows, intercept = trained.y.shape[1], trained.settings[0].fit_intercept
     vectors = len(labels.targets)
     tables, own = np.unique(cells.fold * vectors + cells.target, return_inverse=True)
-    y, weights = labels.targets[:, :rows].astype(int), labels.weights[:, :rows]
+    y, weights, loss = labels.targets[:, :rows], labels.weights[:, :rows], cells.loss
+    C = np.where(np.isinf(loss.C), 0, loss.C)  # which leaves a hard margin alone
+    if isinstance(loss, Regression):
+        keys = list(zip(cells.target, cells.fold, np.asarray(loss.epsilon), strict=True))
+        tube = cache(lambda v, fold, width: _tube_constant(y[v], weights[fold], width, intercept))
+        losses, bias = np.array([tube(*key) for key in keys]).T
+        return C * losses, bias[:, None]
+    y, power = y.astype(int), 1 + loss.squared
     sides = zip(*np.divmod(tables, vectors), strict=True)
     totals = np.array([np.bincount(y[v], weights[fold], trained.classes) for fold, v in sides])
-    loss, power = cells.loss, 1 + cells.loss.squared
-    C = np.where(np.isinf(loss.C), 0, loss.C)  # which leaves a hard margin alone
     if isinstance(loss, WestonWatkins):
         found = [_joint_constant(index(loss, 0), one, intercept) for one in totals]
         losses, intercepts = (np.array(part)[own] for part in zip(*found, strict=True))
-        return C * loss.delta**power * losses, loss.delta[:, None] * intercepts
-    positive = totals[own, loss.positive.astype(int)]
+        return C * loss.delta**power * losses, np.reshape(loss.delta, (-1, 1)) * intercepts
+    positive = totals[own, np.asarray(loss.positive, int)]
     if isinstance(loss, Pair):
-        negative = totals[own, loss.negative.astype(int)]
+        negative = totals[own, np.asarray(loss.negative, int)]
     else:
         negative = totals.sum(axis=1)[own] - positive
+    if isinstance(loss, WeightedBinary):
+        positive = positive * loss.factor
     lead, total = intercept * (positive - negative), positive + negative
     bias = lead / np.where(total > 0, total, 1) if loss.squared else np.sign(lead)
     losses = positive * (1 - bias) ** power + negative * (1 + bias) ** power
     return C * losses, bias[:, None]
+
+
+def _tube_constant(
+    y: np.ndarray, weight: np.ndarray, epsilon: float, intercept: bool
+) -> tuple[float, float]:
+    """Return the least loss at C = 1, and its intercept: the median of the tube's edges."""
+    edges, bias = np.r_[y - epsilon, y + epsilon], 0.0
+    if intercept:
+        bias = np.quantile(edges, 0.5, weights=np.r_[weight, weight], method="inverted_cdf")
+    return weight @ (abs(y - bias) - epsilon).clip(min=0), bias
 
 
 def _joint_constant(loss: Loss, totals: np.ndarray, intercept: bool) -> tuple[float, np.ndarray]:
@@ -115,7 +135,7 @@ def _hinge_intercepts(totals: np.ndarray) -> np.ndarray:
 
 def _squared_intercepts(totals: np.ndarray) -> np.ndarray:
     """Return Weston and Watkins' intercepts for the squared hinge, by Newton's method."""
-    bias, active = np.zeros(len(totals)), None
+    bias, active = np.zeros(len(totals)), np.array([])
     for _ in range(NEWTON_STEPS):
         if np.array_equal(active, active := _violations(bias) > 0):
             break

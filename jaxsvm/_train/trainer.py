@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxsvm._core.kernels import Kernel, contrast
-from jaxsvm._core.loss import WestonWatkins
+from jaxsvm._core.loss import WeightedBinary, WestonWatkins
 from jaxsvm._core.multiclass import pairs
 from jaxsvm._core.nu import largest_nu
 from jaxsvm._core.pytrees import index
@@ -128,8 +128,8 @@ class Trainer:
                 attempt(cells)
             if not _unfinished(cells, trained.gaps.ravel(), count_steps(trained.histories)).any():
                 break
-        hinge = first.loss in ("hinge", "squared_hinge") and not first.nu_svc
-        if hinge and trained.convex and not first.optax:
+        known = first.loss in ("hinge", "squared_hinge", "epsilon_insensitive") and first.nu is None
+        if known and trained.convex and not first.optax:
             with self._progress.part(0):
                 resolve_small_gains(trained, labels, cells, attempt)
         if isinstance(features, LinearFeatures):
@@ -228,9 +228,13 @@ class Trainer:
         cells = split_classes(cells, strategy := first.strategy(classes), classes)
         if first.class_weight is not None and strategy == "ovr" and not first.nu_svc:
             # As in LIBLINEAR, a class's weight multiplies its C only in its own problem.
-            members = y[:, None] == np.arange(classes)[:, None]
-            weights = np.where(members, weights[:, None], plain[:, None]).reshape(-1, y.shape[1])
-            cells = replace(cells, fold=cells.fold * classes + np.arange(classes, dtype=np.int32))
+            factors = map(
+                partial(data.class_factors, first.class_weight),
+                plain,
+                y,
+            )
+            loss = WeightedBinary(**vars(cells.loss), factor=np.array(list(factors))[folds])
+            cells, weights = replace(cells, loss=loss), plain
         centred, weights = [
             _padded(np.tile(one, data.stack) if data.stack > 1 else one)
             for one in (targets - levels[:, None], weights)

@@ -3,7 +3,6 @@
 import csv
 import importlib.util
 import io
-import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from typing import Any
 
 import click
 import numpy as np
-import scipy.sparse
 
 from jaxsvm._api.fit import fit
 from jaxsvm._api.grids import default_epsilon, default_grid, edges
@@ -29,7 +27,6 @@ from jaxsvm._api.scoring import (
 )
 from jaxsvm._api.search import Search, grid_search
 from jaxsvm._core.multiclass import choose, scored_classes
-from jaxsvm._data.blocks import Matrix
 from jaxsvm._data.validation import Data, check_data, check_discrete, check_truth
 from jaxsvm._io.libsvm_models import check_writable
 from jaxsvm._io.models import load, save, text_reader
@@ -80,13 +77,12 @@ def search(
         if isinstance(class_weight, dict):  # `fit` would take 0 and 1 for every label's no and yes
             raise ValueError("with many labels in a row, --class-weight can only be balanced")
         click.echo(f"Many labels, one SVM each: {', '.join(map(str, table.layout.label_set))}")
-    X = _shiftable(table.X) if scale else table.X
     with _about(train):
         if table.y is None and task != "one_class":
             raise ValueError(
                 "there are no labels: name their column with --target, or call them y in .npz"
             )
-        data = check_data(X, table.y, None, task, many=True)
+        data = check_data(table.X, table.y, None, task, many=True)
         if loss is None:
             check_discrete(_as_numbers(data.classes)[data.y], "--loss {}")
     with _about(validation):
@@ -117,7 +113,7 @@ def search(
         shared["class_weight"] = _by_class(class_weight, data.classes)
     if grid:
         found = grid_search(
-            X,
+            table.X,
             table.y,
             grid,
             cv=cv,
@@ -133,7 +129,7 @@ def search(
         raise ValueError("without --cv one point is a plain fit, with no --results or --checkpoint")
     elif scoring and not held_out:
         raise ValueError("one point is a plain fit: --scoring needs --cv or --validation")
-    best = found.best_model if grid else fit(X, table.y, **shared)
+    best = found.best_model if grid else fit(table.X, table.y, **shared)
     best = replace(best, feature_names=table.layout.names, notes=table.layout.notes())
     click.echo(best)
 
@@ -226,11 +222,6 @@ def _about(path: Path | None) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def _shiftable(X: Matrix) -> Matrix:
-    """Make a LIBSVM file's rows dense, so that scaling shifts them, unless most entries are 0."""
-    return X.toarray() if scipy.sparse.issparse(X) and 2 * X.nnz >= math.prod(X.shape) else X
 
 
 def _as_numbers(classes: np.ndarray) -> np.ndarray:

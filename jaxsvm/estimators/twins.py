@@ -39,7 +39,7 @@ def at_point(estimator: BaseEstimator, point: dict[str, Any]) -> BaseEstimator:
     return with_last_step(estimator, _twin(last_step(estimator)))
 
 
-def _twin(given: BaseEstimator) -> BaseEstimator:
+def _twin(given: Any) -> BaseEstimator:
     if not isinstance(given, (*_TWINS, *_TWINS.values())):
         names = ", ".join(kind.__name__ for kind in _TWINS)
         raise ValueError(

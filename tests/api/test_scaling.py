@@ -66,11 +66,14 @@ CONSTANT = {
     "a difference": np.where(ODD, 0, 0.1 + 0.2 - 0.3),
     "float32": SINGLE.astype(np.float32),
     "widened float32": SINGLE.astype(np.float64),
+    "both precisions": np.where(ODD, 0.3, float(np.float32(0.3))),
 }
 VARIED = {
     "milliseconds": 1.7e12 + 10 * ODD,
     "tiny units": 1e-20 * ODD,
     "dates": 20240102.0 + 2 * ODD,
+    "Julian days": 2460000.5 + ODD,
+    "halves": 1e6 + ODD / 2,
     "float32 counts": (1e7 + ODD).astype(np.float32),
     "float32 degrees": (48.85 + 1e-3 * ODD).astype(np.float32),
 }

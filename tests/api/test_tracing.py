@@ -49,9 +49,13 @@ def test_their_derivatives_keep_it_too(cancelling):
     assert_allclose(jax.jit(jax.hessian(score))(X[0]), curvature, atol=1e-5)
 
 
-def test_a_rounded_model_that_needs_float64_is_refused(cancelling, tmp_path):
+@pytest.mark.parametrize("format", ["safetensors", "libsvm"])
+def test_a_rounded_model_that_needs_float64_is_refused(cancelling, two, tmp_path, format):
     X, model, _ = cancelling
-    jaxsvm.save(model, tmp_path / "model")
+    jaxsvm.save(plain := jaxsvm.fit(*two, kernel="rbf"), tmp_path / "model", format=format)
+    loaded = jaxsvm.load(tmp_path / "model")
+    assert_allclose(scores_of(loaded, two[0]), plain.decision_function(two[0]), atol=1e-5)
+    jaxsvm.save(model, tmp_path / "model", format=format)
     with pytest.raises(ValueError, match=r"jax\.enable_x64"):
         scores_of(jaxsvm.load(tmp_path / "model"), X)
     with pytest.raises(ValueError, match=r"jax\.enable_x64"):

@@ -1,4 +1,4 @@
-"""Classifiers that hardly beat a constant."""
+"""Models that hardly beat a constant."""
 
 import numpy as np
 import pytest
@@ -66,6 +66,24 @@ def test_without_features_the_constant_of_several_classes_is_found(counts, keywo
     with pytest.warns(UserWarning, match=WARNING):
         model = jaxsvm.fit(0 * X, y, delta=2, **keywords)
     assert_proven(model, 0 * X, y, delta=2, **keywords)
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.1])
+def test_a_regression_that_gains_nothing_is_exactly_constant(two, epsilon):
+    X, y = surrounded(two[0], [54, 6])
+    y, keywords = 3 + 2.5 * y, {"loss": "epsilon_insensitive", "epsilon": epsilon}
+    with pytest.warns(UserWarning, match="is constant.*squared_epsilon_insensitive"):
+        model = jaxsvm.fit(X, y, **keywords)
+    assert_allclose(model.predict(X), 3 + epsilon, rtol=1e-14)
+    assert_proven(model, X, y, **keywords)
+
+
+def test_a_fit_that_is_cut_short_is_not_called_constant():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 5))
+    y = X[:, 0] + rng.normal(size=600) > 0.8
+    for steps in range(6, 12):
+        assert jaxsvm.fit(X, y, C=1e-5, max_iter=steps).weights.any()
 
 
 def test_a_search_ranks_no_noise(two):

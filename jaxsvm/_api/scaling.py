@@ -140,9 +140,8 @@ def _differ_by_rounding(low: float, high: float) -> bool:
     if _has_bits(low, RESIDUE_BITS) and _has_bits(high, RESIDUE_BITS):
         size = max(size, 1)  # that of the terms that cancelled
     single = any(_has_bits(end, np.finfo(np.float32).nmant + 1) for end in computed)
-    return bool(computed) and high - low <= size * (
-        FLOAT32_ROUNDING if single else FLOAT64_ROUNDING
-    )
+    share = FLOAT32_ROUNDING if single else FLOAT64_ROUNDING
+    return bool(computed) and high - low <= share * size
 
 
 def _is_exact(value: float) -> bool:

@@ -51,7 +51,7 @@ def resolve_small_gains(
     if (flat := near & finished & (objectives >= constant * (1 - rounding))).any():
         trained.make_constant(np.flatnonzero(flat), intercepts[flat])
         objectives[flat] = constant[flat]
-    proven[near] = np.minimum(abs(1 - duals / objectives[near]) + rounding, proven[near] + rounding)
+    proven[near] = np.minimum(abs(1 - duals / objectives[near]), proven[near]) + rounding
     gaps[:] = proven
 
 

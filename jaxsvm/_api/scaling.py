@@ -141,7 +141,7 @@ def _differ_by_rounding(low: float, high: float) -> bool:
         size = max(size, 1)  # that of the terms that cancelled
     single = any(_has_bits(end, np.finfo(np.float32).nmant + 1) for end in computed)
     share = FLOAT32_ROUNDING if single else FLOAT64_ROUNDING
-    return bool(computed) and high - low <= share * size
+    return bool(computed and high - low <= share * size)
 
 
 def _is_exact(value: float) -> bool:

@@ -228,12 +228,9 @@ class Trainer:
         cells = split_classes(cells, strategy := first.strategy(classes), classes)
         if first.class_weight is not None and strategy == "ovr" and not first.nu_svc:
             # As in LIBLINEAR, a class's weight multiplies its C only in its own problem.
-            factors = map(
-                partial(data.class_factors, first.class_weight),
-                plain,
-                y,
-            )
-            loss = WeightedBinary(**vars(cells.loss), factor=np.array(list(factors))[folds])
+            tables = zip(plain, y, strict=True)
+            factors: Any = np.array([data.class_factors(first.class_weight, *t) for t in tables])
+            loss = WeightedBinary(**vars(cells.loss), factor=factors[folds])
             cells, weights = replace(cells, loss=loss), plain
         centred, weights = [
             _padded(np.tile(one, data.stack) if data.stack > 1 else one)

@@ -40,7 +40,7 @@ def at_point(estimator: BaseEstimator, point: dict[str, Any]) -> BaseEstimator:
 
 
 def _twin(given: Any) -> BaseEstimator:
-    if not isinstance(given, (*_TWINS, *_TWINS.values())):
+    if not issubclass(type(given), (*_TWINS, *_TWINS.values())):
         names = ", ".join(kind.__name__ for kind in _TWINS)
         raise ValueError(
             f"the estimator must be an SVM ({names}), alone or as the last step of a Pipeline, "

@@ -11,7 +11,6 @@ from jaxsvm._api.calibration import fit_sigmoids, fit_softmax
 from jaxsvm._api.folds import deal_rows
 from jaxsvm._api.model import model_of
 from jaxsvm._core.multiclass import pairs_by_class
-from jaxsvm._core.nu import largest_nu
 from jaxsvm._data.blocks import Matrix, blocks_of, map_rows
 from jaxsvm._data.validation import Data
 from jaxsvm._train.held import values_of
@@ -19,59 +18,70 @@ from jaxsvm._train.settings import Settings
 from jaxsvm._train.trained import Trained
 
 CALIBRATION_FOLDS = 5
+FEW_DISTINCT_ROWS = 32
+"""Data with no more distinct rows will bring its frequent ones again."""
+NU_ROOM = 1e-9
+"""A fold's nu is lower by this share, lest rounding put it beyond what its classes allow."""
 
 
 def fold_weights(data: Data, weight: np.ndarray, groups: ArrayLike | None) -> list[np.ndarray]:
     """Return the training weights of each fold that calibrates a run with this weight.
 
-    A fold holds out whole rows. But where the weights differ, as in a table of counts, features may
-    recur with each label. Held out whole, such a row would get its twin's label, so it is shared.
+    A fold holds out a row with all its weight, and so with all its copies. Some rows are shared
+    among the folds instead: see `_find_copies`.
     """
-    numbers, rows = deal_rows(CALIBRATION_FOLDS, data, weight, groups), np.flatnonzero(weight)
-    count, shared = numbers[rows].max() + 1, np.zeros(len(weight), bool)
-    if groups is None and np.ptp(weight[rows]) > 0:
-        shared[rows] = _recurs(data.X, rows)
+    shared = np.zeros(len(weight), bool)
+    if groups is None and data.stack == 1:
+        groups, shared = _find_copies(data, weight)
+    numbers = deal_rows(CALIBRATION_FOLDS, data, weight, groups)
+    count = numbers[weight > 0].max() + 1
     return [weight * np.where(shared, 1 - 1 / count, numbers != k) for k in range(count)]
 
 
-def _recurs(X: Matrix, rows: np.ndarray) -> np.ndarray:
-    """Say which of some rows equal another of them, as a random projection shows."""
+def _find_copies(data: Data, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the number of each row's first copy, and whether the folds should share the row.
+
+    They share the rows of a table of counts. Held out whole, one whose features recur with another
+    label would get that label, and one of a few frequent rows would be missed too much.
+    """
+    rows = np.flatnonzero(weight)
+    features = np.unique(_projections(data.X, rows), return_inverse=True)[1]
+    labelled = features + _projections(data.y.reshape(len(weight), -1), rows)
+    _, first, distinct = np.unique(labelled, return_index=True, return_inverse=True)
+    contradicted = np.bincount(features[first])[features] > 1
+    frequent = np.bincount(distinct, weight[rows])[distinct] >= CALIBRATION_FOLDS
+    copies, shared = np.arange(len(weight)), np.zeros(len(weight), bool)
+    copies[rows] = rows[first][distinct]
+    shared[rows] = contradicted | (frequent & (len(first) <= FEW_DISTINCT_ROWS))
+    return copies, shared
+
+
+def _projections(X: Matrix, rows: np.ndarray) -> np.ndarray:
+    """Project some rows on a random direction, where only equal rows meet."""
     direction = np.random.default_rng(0).normal(size=X.shape[1])
     if scipy.sparse.issparse(X):
-        projections = (X @ direction)[rows]
-    else:
-        projections = map_rows(_projected, X, rows, direction)
-    _, kinds, counts = np.unique(projections, return_inverse=True, return_counts=True)
-    return counts[kinds] > 1
+        return (X @ direction)[rows]
+    return map_rows(_projected, X, rows, direction)
 
 
 def _projected(block: Matrix, direction: np.ndarray) -> Matrix:
     return (block * direction[None]).sum(axis=1)  # BLAS could round equal rows differently
 
 
-def fold_settings(
-    settings: Settings, data: Data, whole: np.ndarray, folds: list[np.ndarray]
-) -> list[Settings]:
-    """Return the settings of the folds that calibrate a run, given the weights of each.
+def fold_settings(settings: Settings) -> Settings:
+    """Return the settings of the folds that calibrate a run."""
+    return settings if settings.nu is None else replace(settings, nu=settings.nu * (1 - NU_ROOM))
 
-    Where a fold's classes cannot meet nu, it falls in proportion to the largest possible.
+
+def with_class_shares(weights: np.ndarray, wholes: list[int], y: np.ndarray) -> np.ndarray:
+    """Return weights (folds, rows) in which fold k has the classes' shares of fold `wholes[k]`.
+
+    Otherwise a fold's intercept would lean against the class of which it holds out most, and the
+    scores of several folds together could point the wrong way.
     """
-    if settings.nu is None:
-        return [settings] * len(folds)
-    nu, classes = float(settings.nu), len(data.classes)
-
-    def largest(weight: np.ndarray) -> float:
-        totals = [
-            np.bincount(y, data.weighted(settings.class_weight, weight, y), classes)
-            for y in data.y.reshape(len(weight), -1).T
-        ]
-        return largest_nu(np.array(totals), settings.strategy(classes)).min()
-
-    share = nu / max(largest(whole), nu)
-    return [
-        replace(settings, nu=share * most) if 0 < most < nu else settings
-        for most in map(largest, folds)
-    ]
+    totals = np.array([np.bincount(y, one) for one in weights])
+    shares = totals / totals.sum(axis=1, keepdims=True)
+    return weights * (shares[wholes] / np.where(shares > 0, shares, 1))[:, y]
 
 
 def calibrate(

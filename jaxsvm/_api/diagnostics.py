@@ -139,6 +139,20 @@ def warn_if_constant(constant: np.ndarray, loss: str, which: str = "the model") 
     )
 
 
+def warn_if_flat(calibration: np.ndarray | None, targets: int) -> None:
+    """Warn if a model's probabilities, or those of one of its many labels, ignore its scores."""
+    if calibration is None:
+        return
+    flat = calibration[:, 0] == 0
+    if flat.any() if targets else flat.all():
+        where = f" for {flat.sum()} of {flat.size} labels" if targets else ""
+        warnings.warn(
+            f"every row gets the same probabilities{where}, as the held-out scores that calibrate "
+            "them tell nothing of the class. Try other settings, or more rows or groups",
+            stacklevel=_outside(),
+        )
+
+
 def _softer(settings: Settings) -> str:
     """Say which of its own keywords makes a model better conditioned."""
     if settings.task == "one_class" or settings.nu_svc:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsvm._api.calibrating_folds import calibrate, fold_settings, fold_weights
+from jaxsvm._api.calibrating_folds import calibrate, fold_settings, fold_weights, with_class_shares
 from jaxsvm._api.calibration import probabilities
-from jaxsvm._api.diagnostics import failure, warn_if_constant, warn_unproven
+from jaxsvm._api.diagnostics import failure, warn_if_constant, warn_if_flat, warn_unproven
 from jaxsvm._api.model import Model, model_of
 from jaxsvm._api.parts import first_runs, joined, train_on_targets
 from jaxsvm._api.scaling import rescale, scaled
@@ -116,6 +117,7 @@ class Fitter:
         progress: It counts each run as one model.
         scale: As for `fit`. The runs of one call must then share a fold.
         groups: The group of each row. Calibration keeps a group within one fold.
+        make_trainer: What takes the place of `Trainer`, as with a checkpoint.
     """
 
     def __init__(
@@ -125,9 +127,11 @@ class Fitter:
         progress: Progress,
         scale: str | None = None,
         groups: ArrayLike | None = None,
+        make_trainer: Callable[[Data, Placement, Progress], Trainer] | None = None,
     ) -> None:
         self.data, self.placement, self.scale = data, placement, scale
         self.progress, self._groups = progress, groups
+        self._make_trainer = make_trainer or Trainer
         self._trainer = self._trainer_of(data)
 
     def with_labels(self, y: np.ndarray) -> "Fitter":
@@ -146,6 +150,7 @@ class Fitter:
         if fits.trained.gap(0) <= settings.tol < fits.gap(0):
             warn_unproven(settings, fits.gap(0), "a fold that calibrates the probabilities")
         warn_if_constant(fits.trained.constant[0], settings.loss)
+        warn_if_flat(fits.calibrations.get(0), self.data.targets)
         return fits
 
     def train(
@@ -171,16 +176,17 @@ class Fitter:
             return Fits(trained, data, [failure(trained, run) for run in runs])
         settings, folds, weights_of = list(settings), list(folds), list(weights)
         tables = []  # for each fold, the rows of the weights that its inner folds have
-        for weight in weights if probability else []:
+        wholes = list(range(len(weights)))  # for each row of the weights, that of its outer fold
+        for fold, weight in enumerate(weights if probability else []):
             inner = fold_weights(data, weight, self._groups)
+            wholes += [fold] * len(inner)
             tables.append(range(len(weights_of), len(weights_of) + len(inner)))
             weights_of += inner
         helpers: list[range] = [range(0)] * count  # for each run, the runs that calibrate it
         for run in range(count * probability):
             own = tables[folds[run]]
             helpers[run] = range(len(settings), len(settings) + len(own))
-            inner = weights_of[own.start : own.stop]
-            settings += fold_settings(settings[run], data, weights[folds[run]], inner)
+            settings += [fold_settings(settings[run])] * len(own)
             folds += own
 
         def finish(trained: Trained, data: Data) -> Fits:
@@ -204,8 +210,11 @@ class Fitter:
             return fits
 
         together = Runs(settings, np.array(weights_of), folds)
+        weights_for = partial(with_class_shares, together.weights, wholes) if probability else None
         if data.targets:
-            return self._on_targets(data, together, count, finish)
+            return self._on_targets(data, together, count, finish, weights_for)
+        if weights_for:
+            together = replace(together, weights=weights_for(data.y))
         return finish(self._solve(data, together, count), data)
 
     def _solve(self, data: Data, runs: Runs, models: int) -> Trained:
@@ -215,7 +224,12 @@ class Fitter:
             return trainer.train(runs)
 
     def _on_targets(
-        self, data: Data, runs: Runs, models: int, finish: Callable[[Trained, Data], Fits]
+        self,
+        data: Data,
+        runs: Runs,
+        models: int,
+        finish: Callable[[Trained, Data], Fits],
+        weights_for: Callable[[np.ndarray], np.ndarray] | None,
     ) -> Fits:
         """Train and `finish` runs on as many targets at a time as fit beside the models."""
         trainer = self._trainer if data is self.data else self._trainer_of(data)
@@ -228,7 +242,7 @@ class Fitter:
 
         def train(start: int) -> Trained:
             some = replace(data, y=data.y[:, start : start + size])
-            fits = finish(train_on_targets(trainer, runs, some.y), some)
+            fits = finish(train_on_targets(trainer, runs, some.y, weights_for), some)
             failures[:] = [old or new for old, new in zip(failures, fits.failures, strict=True)]
             for run, gap in fits.calibration_gaps.items():
                 calibrations.setdefault(run, []).append(fits.calibrations[run])
@@ -244,4 +258,4 @@ class Fitter:
     def _trainer_of(self, data: Data) -> Trainer:
         """A trainer's data has one target. Its runs bring the others."""
         data = replace(data, y=data.y[:, 0]) if data.targets else data
-        return Trainer(data, self.placement, self.progress)
+        return self._make_trainer(data, self.placement, self.progress)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,11 +54,11 @@ def make_folds(cv: Any, data: Data, groups: Any = None) -> list[Fold]:
         groups: Passed on to `split`.
     """
     if isinstance(cv, GroupFolds):
-        cv = _dealt_groups(cv.count, data, groups)
+        cv = _dealt(cv.count, data, groups)
     elif groups is not None and not hasattr(cv, "split"):
         raise ValueError("groups needs a splitter as cv, such as scikit-learn's GroupKFold")
     elif isinstance(cv, numbers.Integral):
-        cv = _dealt(int(cv), data)
+        cv = _dealt(int(cv), data, None)
     elif hasattr(cv, "split") and not isinstance(cv, str):
         labels = data.classes[data.y] if len(data.classes) else data.y
         cv = cv.split(as_array(data.X), labels, groups)
@@ -92,29 +92,17 @@ def _fold(name: str, train: np.ndarray, test: np.ndarray, data: Data) -> Fold:
     return Fold(test, np.sort(train), complement=False)
 
 
-def _dealt(count: int, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Return so many stratified folds, each of which trains on every class."""
-    if not 2 <= count <= np.count_nonzero(data.weight):
+def _dealt(count: int, data: Data, groups: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Return so many stratified folds of rows, or at most so many of whole groups."""
+    rows, by_rows = np.count_nonzero(data.weight), groups is None
+    if count < 2 or (by_rows and count > rows):
+        raise ValueError(f"cv must be between 2 and the {rows} rows, not {count}")
+    if by_rows and _single_label(data) and any(lone := np.bincount(data.y, data.weight > 0) == 1):
         raise ValueError(
-            f"cv must be between 2 and the {np.count_nonzero(data.weight)} rows, not {count}"
-        )
-    if _single_label(data) and len(lone := data.classes[np.bincount(data.y, data.weight > 0) == 1]):
-        raise ValueError(
-            f"class {lone[0].item()!r} has one row, so a fold cannot train on it: "
+            f"class {data.classes[lone][0].item()!r} has one row, so a fold cannot train on it: "
             "give each class two rows, or a splitter as cv"
         )
-    fold = deal_rows(count, data, data.weight)
-    return ((fold != number, fold == number) for number in range(count))
-
-
-def _dealt_groups(
-    count: int, data: Data, groups: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    if count < 2:
-        raise ValueError(f"cv must be at least 2, not {count}")
-    _, first, numbers = np.unique(groups, return_index=True, return_inverse=True)
-    totals = np.bincount(numbers, data.weight)
-    fold = deal_rows(count, replace(data, y=data.y[first]), totals)[numbers]
+    fold = deal_rows(count, data, data.weight, groups)
     return ((fold != number, fold == number) for number in np.unique(fold[data.weight > 0]))
 
 
@@ -122,19 +110,21 @@ def deal_rows(count: int, data: Data, weight: np.ndarray, groups: Any = None) ->
     """Return each row's fold number, from at most so many folds of the rows with weight.
 
     Rows are dealt like cards, class by class, after a shuffle that is always the same and that the
-    rows without weight do not change. Where there are several groups, whole groups are dealt, the
-    largest first.
+    rows without weight do not change. Where there are several groups, whole groups are dealt, each
+    in the class of its first row with weight.
     """
-    cards, strata = np.arange(len(weight)), _strata(data, weight)
+    cards, strata, kept = np.arange(len(weight)), _strata(data, weight), weight > 0
     if groups is not None:
         numbers = np.unique(np.asarray(groups).ravel(), return_inverse=True)[1]
-        if np.count_nonzero(totals := np.bincount(numbers, weight)) > 1:
-            cards, weight, strata = numbers, totals, -totals
-    shuffle = np.zeros(len(weight), int)
-    shuffle[weight > 0] = np.random.default_rng(0).permutation(np.count_nonzero(weight))
-    order = np.lexsort((shuffle, strata, weight == 0))
-    fold = np.empty(len(weight), int)
-    fold[order] = np.arange(len(weight)) % count
+        present, first = np.unique(numbers[kept], return_index=True)
+        if len(present) > 1:
+            of_groups = np.zeros(numbers.max() + 1)
+            of_groups[present] = strata[kept][first]
+            cards, strata, kept = numbers, of_groups, np.bincount(numbers, kept) > 0
+    shuffle = np.zeros(len(kept), int)
+    shuffle[kept] = np.random.default_rng(0).permutation(np.count_nonzero(kept))
+    fold = np.empty(len(kept), int)
+    fold[np.lexsort((shuffle, strata, ~kept))] = np.arange(len(kept)) % count
     return fold[cards]
 
 

@@ -1,6 +1,6 @@
 """Regroup trained runs: give each a part for every target, or keep only some runs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -23,12 +23,20 @@ class _ByTarget(Trained):
         return "ovr"
 
 
-def train_on_targets(trainer: Trainer, runs: Runs, y: np.ndarray) -> Trained:
-    """Train a part for each column of y."""
+def train_on_targets(
+    trainer: Trainer,
+    runs: Runs,
+    y: np.ndarray,
+    weights_for: Callable[[np.ndarray], np.ndarray] | None,
+) -> Trained:
+    """Train a part for each column of y, with the runs' weights or else those for that column."""
     count, targets = len(runs.settings), y.shape[1]
     settings = [one for one in runs.settings for _ in range(targets)]
     folds, vectors = np.repeat(runs.folds, targets), np.tile(np.arange(targets), count)
-    trained = trainer.train(Runs(settings, runs.weights, folds, np.ascontiguousarray(y.T), vectors))
+    weights = runs.weights
+    if weights_for:
+        weights, folds = np.concatenate([*map(weights_for, y.T)]), vectors * len(weights) + folds
+    trained = trainer.train(Runs(settings, weights, folds, np.ascontiguousarray(y.T), vectors))
     fields: dict[str, Any] = {"settings": list(runs.settings), "y": trained.y[::targets].copy()}
     for name, part in _parts(trained):
         array = np.asarray(part)

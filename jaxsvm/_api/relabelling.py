@@ -5,7 +5,7 @@ An order gives, for each row, the row from which it takes its label.
 
 import warnings
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,9 +14,9 @@ FEWEST_LABELLINGS = 20
 LEAST_CHANGE = 0.2
 """A permutation must change this share of the labels that a shuffle of all rows would change."""
 DRAWS = 200
-"""The permutations from which those two are estimated."""
+"""The permutations from which those two, and the p-value below, are estimated."""
 DEPENDENCE_LEVEL = 1e-3
-"""Weights clearly depend on y where a Kruskal–Wallis test gives a p-value below this."""
+"""Weights clearly depend on y where permutations give their ranks a p-value below this."""
 TARGET_BINS = 4
 """For that test, regression targets are cut into this many quantiles."""
 
@@ -120,25 +120,20 @@ class Relabelling:
         return True
 
     def _weights_depend_on_y(self, regression: bool) -> bool:
-        """Test the weights of what is permuted: rows within groups, or groups of one label."""
-        from scipy.stats import kruskal, rankdata
+        """Say whether some class's weights rank far higher or lower than under the permutations."""
+        from scipy.stats import norm, rankdata
 
-        ranks = rankdata(self._weight[self._rows])
-        means = np.bincount(self._groups, ranks) / self._sizes
-        y, values = self._y[self._rows], ranks - means[self._groups]
-        if self._whole_groups and not self._mixed.any():
-            y, values = self._y[[own[0] for own in self._members]], means
-        elif self._whole_groups:
-            values = ranks
-        columns = y.reshape(len(y), -1).T
-        for column in columns:
-            if regression:
-                column = rankdata(column, "min") * TARGET_BINS // (len(column) + 1)
-            samples = [values[column == level] for level in np.unique(column)]
-            testable = len(samples) > 1 and np.ptp(values) > 0
-            if testable and kruskal(*samples).pvalue < DEPENDENCE_LEVEL / len(columns):
-                return True
-        return False
+        y, ranks = self._y.reshape(len(self._y), -1), rankdata(self._weight[self._rows])
+        if regression:  # weights may well rise towards both ends
+            y = rankdata(y, "min", axis=0) * TARGET_BINS // (len(y) + 1)
+        columns, centred = [_numbered(column) for column in y.T], ranks - ranks.mean()
+        orders = chain([np.arange(len(y))], islice(self.orders(seed=0), DRAWS))
+        true, *null = (
+            np.concatenate([np.bincount(c[o[self._rows]], centred, c.max() + 1) for c in columns])
+            for o in orders
+        )
+        limit = norm.isf(DEPENDENCE_LEVEL / 2 / len(true)) * np.std(null, axis=0)
+        return bool((abs(true - np.mean(null, axis=0)) > limit).any())
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:

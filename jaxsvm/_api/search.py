@@ -9,13 +9,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsvm._api.checkpoints import Checkpoint
-from jaxsvm._api.diagnostics import warn_if_constant, warn_unproven
+from jaxsvm._api.diagnostics import warn_if_constant, warn_if_flat, warn_unproven
 from jaxsvm._api.evaluation import GAP, SCORE, TRAIN_SCORE, Evaluation, Evaluator
 from jaxsvm._api.fitting import Fitter
 from jaxsvm._api.grids import Grid, column, expand
 from jaxsvm._api.inputs import prepare
 from jaxsvm._api.model import Model
-from jaxsvm._api.probes import sample_scores, traced_programs
 from jaxsvm._api.scoring import Scoring, UndefinedScoreError, is_several
 from jaxsvm._api.trials import Schedule, Trial
 from jaxsvm._data.kernel_checks import KernelError
@@ -117,7 +116,7 @@ def grid_search(
             first decides. Higher is better. A score that takes `sample_weight` is given it. With
             more than two classes, "f1" and "roc_auc" are means of each class against the rest.
         groups: The group of each row, for a splitter that needs it.
-        checkpoint: A folder that records finished points, so that the same call resumes.
+        checkpoint: A folder that records finished work, so that the same call resumes.
         scale: As for `fit`. Each fold learns its own, and its own `gamma="scale"`.
         probability: Whether to calibrate the best model, and those that your own scorer gets. A
             score of probabilities implies it. Each fold is calibrated within its training rows.
@@ -149,15 +148,13 @@ def grid_search(
     calibrated = evaluator.calibrates(probability)
 
     with Progress(len(points) * len(evaluator.folds) + (validation is None), progress) as bar:
-        fitter = Fitter(data, placement, bar, scale, groups)
         record = None
         if checkpoint is not None:
-            recipe = [*candidates, scale, calibrated, traced_programs(candidates, data.X.shape[1])]
-            with bar.part(0):
-                scored = [names, scoring, sample_scores(evaluator, fitter, candidates, calibrated)]
-            record = Checkpoint.open(checkpoint, data, recipe, evaluator.identity(), scored)
+            others, held_out = [scale, calibrated], evaluator.identity()
+            record = Checkpoint.open(checkpoint, data, candidates, others, held_out, scoring)
             if placement.across_hosts:
                 record.agree()
+        fitter = Fitter(data, placement, bar, scale, groups, record and record.trainer)
         schedule = Schedule(fitter, [Trial(evaluator.folds)], calibrated)
         sweep = _Sweep(schedule, candidates, evaluator, bar)
         figures, best, reason = sweep.run(record)
@@ -171,6 +168,7 @@ def grid_search(
         if best.model and calibrated == probability:
             model = best.model()
             warn_if_constant(best.constant, model.loss, "the best model")
+            warn_if_flat(model.calibration, data.targets)
         else:
             fits = fitter.fit(candidates[winner], probability)
             if why := fits.failures[0]:

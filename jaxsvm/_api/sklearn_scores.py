@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing, indexable
 
 from jaxsvm._api.scoring import Outcome, among_seen
 from jaxsvm._core.multiclass import choose
-from jaxsvm._data.frames import rows_of
+from jaxsvm._data.frames import as_table
 
 Scorer = Callable[..., Any]
 
@@ -56,8 +56,7 @@ def _scored_rows(outcome: Outcome) -> Any:
     """Return the scored rows of X, in the container that the user gave."""
     source = outcome.source
     assert source
-    rows = rows_of(source.X, source.rows)
-    return _safe_indexing(*indexable(source.X), source.rows) if rows is None else rows
+    return _safe_indexing(*indexable(as_table(source.X)), source.rows)
 
 
 class _Fitted(BaseEstimator):

@@ -53,7 +53,7 @@ def accurate_adjoint(
 
     lengths = np.sqrt(sum(_squares(read(block)) for block in blocks))
     heads, tails = (part.T for part in split(coefficients.T))
-    exact, rest = np.zeros((2, len(coefficients), X.shape[1]))
+    exact, rest = (np.zeros((len(coefficients), X.shape[1])) for _ in range(2))
     for block in blocks:
         values = read(block)
         value_heads, value_tails = split(values, lengths)

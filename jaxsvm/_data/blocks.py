@@ -11,6 +11,7 @@ import scipy.sparse
 
 from jaxsvm._data.resident import Resident
 from jaxsvm._runtime import limits
+from jaxsvm._runtime.hosts import Spread
 
 Matrix = Any
 """A NumPy array, a JAX array, a SciPy CSR array or `Resident` rows."""
@@ -116,7 +117,8 @@ def take_rows(X: Matrix, rows: np.ndarray) -> Matrix:
     consecutive = len(rows) and rows[0] >= 0 and (np.diff(rows) == 1).all()
     if not consecutive:
         return X[rows]
-    return X if len(rows) == X.shape[0] else X[rows[0] : rows[-1] + 1]
+    whole = len(rows) == X.shape[0] and not isinstance(X, Spread)  # its rows must be fetched
+    return X if whole else X[rows[0] : rows[-1] + 1]
 
 
 def row_squares(X: Matrix, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:

@@ -16,6 +16,12 @@ def column_names(X: object) -> tuple[str, ...] | None:
     return None if names == tuple(range(len(names))) else tuple(map(str, names))
 
 
+def as_table(X: Any) -> Any:
+    """Return an Arrow record batch as a table, which scikit-learn can read. All else stays."""
+    frame = _frame(X)
+    return X if frame is None else frame.to_native()
+
+
 def unreadable_column(X: object) -> str | None:
     """Return the first column that NumPy might turn into the wrong numbers, without an error.
 
@@ -40,12 +46,6 @@ def first_null(y: Any) -> int | None:
     if isinstance(column, nw.Series) and column.null_count():
         return int(column.is_null().arg_true()[0])
     return None
-
-
-def rows_of(X: object, rows: Any) -> Any:
-    """Return some rows of a frame of polars or Arrow, or None if X is no such frame."""
-    frame = _frame(X)
-    return None if frame is None else frame[rows].to_native()
 
 
 def _frame(X: Any) -> "DataFrame[Any] | None":

@@ -18,7 +18,6 @@ from jaxsvm._data.prediction import Expansion, Predictor
 from jaxsvm._runtime.hosts import fetch
 from jaxsvm._runtime.programs import compiled
 from jaxsvm._train.held import Held, in_blocks, on_host, put_beside, values_of
-from jaxsvm._train.plan import Plan, Stage
 from jaxsvm._train.results import Results, widened
 from jaxsvm._train.settings import Settings
 
@@ -57,7 +56,7 @@ class Trained:
         convex: Whether the problems are. If not, the gaps only measure the KKT violations.
         largest_nu: For ν-SVC, the most that each run's classes allow. A run above it has no model.
         monomials: For a polynomial kernel on explicit features, what the weights multiply.
-        plans: The plans that ran, each with the stages of it that did.
+        plans: The text of the plans that ran, each with the stages of it that did.
     """
 
     settings: list[Settings]
@@ -78,7 +77,7 @@ class Trained:
     convex: bool = True
     largest_nu: np.ndarray | None = None
     monomials: Monomials | None = None
-    plans: list[tuple[Plan, list[Stage]]] = field(default_factory=list)
+    plans: list[str] = field(default_factory=list)
     _lock: Any = field(default_factory=threading.Lock)
 
     @property
@@ -227,9 +226,8 @@ class Trained:
 
     def plan(self) -> str:
         """Describe what ran."""
-        lines = (str(plan.with_stages(stages)) for plan, stages in self.plans)
         origin = "polynomial features as " * (self.monomials is not None)
-        return "\n".join(origin + line for line in dict.fromkeys(lines))
+        return "\n".join(origin + line for line in dict.fromkeys(self.plans))
 
     def predictor(self) -> Predictor:
         """Return the models of all runs."""

@@ -113,7 +113,8 @@ class Trainer:
             for group in _alike(subsets):
                 if len(group := group[wanted[group]]):
                     own = [subsets[i] for i in group], numbers[group]
-                    trained.plans += self._solve(dataset, first, labels, cells, *own, add)
+                    ran = self._solve(dataset, first, labels, cells, *own, add)
+                    trained.plans += [str(plan.with_stages(stages)) for plan, stages in ran]
 
         def attempt(cells: Any) -> None:
             if features is None:

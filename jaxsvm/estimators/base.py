@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from jaxsvm._api import diagnostics as verdicts
 from jaxsvm._api.model import Model
 from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.frames import as_table
 from jaxsvm._data.validation import check_weights
 from jaxsvm.estimators.merging import fit_merged
 
@@ -42,10 +43,10 @@ class Estimator:
 
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
         if is_outlier_detector(self):
-            X = validate_data(self, X, **ARRAYS)
+            X = validate_data(self, as_table(X), **ARRAYS)
             y = np.zeros(X.shape[0])
         else:
-            X, y = validate_data(self, X, y, y_numeric=not is_classifier(self), **ARRAYS)
+            X, y = validate_data(self, as_table(X), y, y_numeric=not is_classifier(self), **ARRAYS)
         if is_classifier(self):
             check_classification_targets(y)
         weight = np.asarray(1 if sample_weight is None else sample_weight)

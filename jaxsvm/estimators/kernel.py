@@ -18,6 +18,7 @@ from jaxsvm._api.model import Model, expansion_differs
 from jaxsvm._core.kernels import NAMED_KERNELS, numbers_of
 from jaxsvm._core.multiclass import choose, vote
 from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.frames import as_table
 from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_matrix
 from jaxsvm.estimators.base import ARRAYS, Estimator
@@ -115,7 +116,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         check_is_fitted(self, "model_")
         if callable(self.kernel):
             return check_matrix(self._kernel_matrix(X), "the kernel's matrix")
-        return validate_data(self, X, reset=False, **ARRAYS)
+        return validate_data(self, as_table(X), reset=False, **ARRAYS)
 
     def _kernel_matrix(self, X: Any) -> Matrix:
         """Call the kernel function on these rows and the training rows."""

@@ -8,6 +8,7 @@ from sklearn import svm
 
 from jaxsvm._api.model import Model
 from jaxsvm._data.blocks import Matrix
+from jaxsvm._data.frames import as_table
 from jaxsvm.estimators.base import Estimator
 
 _DEFAULT_MAX_ITER = 1000
@@ -66,6 +67,10 @@ class LinearSVC(_Linear, svm.LinearSVC):
         # which halves the penalty on w.
         return keywords | {"loss": "hinge", "C": self.C * (2 if len(np.unique(y)) == 2 else 1)}
 
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the scores, shape (rows,) or (rows, classes)."""
+        return super().decision_function(as_table(X))
+
 
 class LinearSVR(_Linear, svm.LinearSVR):
     """`sklearn.svm.LinearSVR`, solved to a proven optimum with an intercept that is not penalised.
@@ -86,3 +91,7 @@ class LinearSVR(_Linear, svm.LinearSVR):
 
     def _keywords(self, y: np.ndarray) -> dict[str, Any]:
         return super()._keywords(y) | {"epsilon": self.epsilon}
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the target of each row."""
+        return super().predict(as_table(X))

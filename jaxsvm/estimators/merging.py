@@ -25,7 +25,7 @@ def fit_merged(X: Matrix, y: np.ndarray, weight: np.ndarray, **keywords: Any) ->
     agree to rounding and not only to `tol`, even where the optimum is not unique.
     """
     dense = X.toarray() if scipy.sparse.issparse(X) and mergeable(X, None) else X
-    apart = keywords.get("probability")  # a calibrating fold must not hold out all copies of a row
+    apart = keywords.get("probability")  # sorted rows would be dealt to other calibrating folds
     if apart or not mergeable(X, keywords.get("kernel")) or not np.isfinite(dense).all():
         return fit(dense, y, sample_weight=weight, **keywords)  # its errors count the user's rows
     labels = np.unique(y, return_inverse=True)[1]

@@ -19,6 +19,7 @@ from jaxsvm._api.diagnostics import warn_unproven, warning_as
 from jaxsvm._api.scoring import Outcome, by_name, is_varied, scorers
 from jaxsvm._api.sklearn_scores import is_standard, methods_of, on_outcomes
 from jaxsvm._core.kernels import numbers_of
+from jaxsvm._data.frames import as_table
 from jaxsvm._runtime.isolation import isolated
 from jaxsvm.estimators.base import ConvergenceWarning
 from jaxsvm.estimators.batches import Run, Side, Split, Sweep
@@ -57,7 +58,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             raise ValueError("param_grid has no points")
         estimators = [at_point(self.estimator, point) for point in points]
         scorer, deciding = self._get_scorers()
-        X, y = indexable(X, y)
+        X, y = indexable(as_table(X), y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params))
         cv = model_selection.check_cv(self.cv, y, classifier=is_classifier(estimators[0]))
         rows = np.arange(_num_samples(X))

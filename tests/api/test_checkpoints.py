@@ -4,10 +4,13 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 import scipy.sparse
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.svm import SVC
 
 import jaxsvm
 from jaxsvm._api.checkpoints import Checkpoint
@@ -21,12 +24,18 @@ Y = (X[:, 0] + RNG.normal(size=48) > 0).astype(int)
 SEARCH = {"X": X, "y": Y, "grid": {"C": [0.01, 0.1, 1, 10]}, "cv": 3}
 
 
+def cost(y, predicted):
+    return -np.mean(2 * (predicted > y) + (predicted < y))
+
+
 def opened(folder, rows=X, **settings):
     data = check_data(rows, Y, None, "classification")
-    return Checkpoint.open(folder, data, [Settings(**settings)], [], None)
+    return Checkpoint.open(folder, data, [Settings(**settings)], [], [], None)
 
 
-@pytest.mark.parametrize("judge", [{}, {"cv": None, "validation": (X[::2], Y[::2])}])
+@pytest.mark.parametrize(
+    "judge", [{}, {"cv": None, "validation": (X[::2], Y[::2])}, {"scoring": cost}]
+)
 def test_a_stopped_search_resumes_with_the_same_results(tmp_path, monkeypatch, judge):
     whole = jaxsvm.grid_search(**SEARCH | judge, checkpoint=tmp_path / "whole")
     train, trained = Trainer.train, []
@@ -91,6 +100,9 @@ def scaled_product(x, z, scale):
         lambda n: {"solver": jaxsvm.Descent([optax.sgd, optax.adam][n - 1], learning_rate=0.1)},
         lambda n: {"solver": jaxsvm.Descent(optax.adam(n))},
         lambda n: {"solver": jaxsvm.Descent(optax.sgd, learning_rate=optax.constant_schedule(n))},
+        lambda n: {"solver": jaxsvm.Descent(optax.adamw(0.1, mask=(True, n == 1)))},
+        lambda n: {"solver": jaxsvm.DualAscent(optax.sgd(lambda t: jnp.where(t > 900, n, 1)))},
+        lambda n: {"kernel": lambda x, z: (x * np.array([1, 1, 1, n])) @ z},
         lambda n: {"rows": scipy.sparse.csr_array(np.eye(48, k=n))},
     ],
 )
@@ -101,64 +113,109 @@ def test_functions_solvers_and_sparse_rows_are_compared_by_content(tmp_path, mak
         opened(tmp_path, **make(2))
 
 
-STATE = {}
+@pytest.fixture
+def solved(monkeypatch):
+    """Gains an entry for each batch that is solved."""
+    train, batches = Trainer.train, []
+    monkeypatch.setattr(Trainer, "train", lambda *given: batches.append(1) or train(*given))
+    return batches
 
 
-def from_file():
-    with open(os.environ["TEST_FACTOR_FILE"]) as file:
-        return float(file.read())
+def called_back(function, value):
+    return jax.pure_callback(
+        lambda v: np.asarray(function(v), v.dtype), value, value, vmap_method="expand_dims"
+    )
 
 
-def cost(y, predicted):
-    return -np.mean(from_file() * (predicted > y) + (predicted < y))
+def test_a_change_in_what_a_traced_function_reads_is_refused(tmp_path, monkeypatch):
+    def kernel(x, z):
+        return float(os.environ["TEST_FACTOR"]) * x @ z
+
+    monkeypatch.setenv("TEST_FACTOR", "1")
+    opened(tmp_path, kernel=kernel).save([0], np.ones((1, 2, 3)))
+    monkeypatch.setenv("TEST_FACTOR", "2")
+    with pytest.raises(ValueError, match="other keywords"):
+        opened(tmp_path, kernel=kernel)
 
 
+def test_a_users_score_is_taken_anew_without_solving(tmp_path, solved):
+    class Gate:
+        limit = 0.0
+
+    def gated(estimator, X, y):
+        accuracy = np.mean(estimator.predict(X) == y)
+        return accuracy * (accuracy >= Gate.limit)
+
+    search = SEARCH | {"grid": {"C": [1]}, "cv": KFold(3), "scoring": gated, "tol": 1e-9}
+    before = jaxsvm.grid_search(**search, checkpoint=tmp_path)
+    Gate.limit = before.fold_scores.max()
+    solved.clear()
+    after = jaxsvm.grid_search(**search, checkpoint=tmp_path)
+    expected = cross_val_score(SVC(kernel="linear", tol=1e-9), X, Y, cv=KFold(3), scoring=gated)
+    np.testing.assert_allclose(after.fold_scores[0], expected)
+    assert after.best_score < before.best_score
+    assert not solved
+
+
+def test_a_kernel_that_leaves_jax_is_known_by_its_values(tmp_path, solved):
+    def kernel(x, z):
+        return called_back(lambda distance: np.exp(-rate * distance), jnp.sum((x - z) ** 2))
+
+    search = SEARCH | {"grid": {"C": [1]}, "cv": KFold(3), "kernel": kernel, "tol": 1e-7}
+    for rate, solves in (0.1, True), (5.0, True), (5.0, False):
+        solved.clear()
+        found = jaxsvm.grid_search(**search, checkpoint=tmp_path)
+        expected = cross_val_score(SVC(gamma=rate, tol=1e-7), X, Y, cv=KFold(3))
+        np.testing.assert_allclose(found.fold_scores[0], expected)
+        assert bool(solved) == solves
+
+
+def test_an_optimiser_that_leaves_jax_runs_again(tmp_path):
+    def schedule(count):
+        return called_back(lambda one: rate * one, jnp.float32(1))
+
+    solver = jaxsvm.Descent(optax.sgd, learning_rate=schedule, steps=1)
+    search = {"grid": {"C": [1]}, "validation": (X, Y), "solver": solver, "tol": 9}
+    weights = {}
+    for rate in 0.01, 0.02:
+        weights[rate] = jaxsvm.grid_search(X, Y, **search, checkpoint=tmp_path).best_model.weights
+    np.testing.assert_allclose(weights[0.02], 2 * weights[0.01], rtol=1e-5)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords",
     [
-        {"kernel": lambda x, z: STATE["factor"] * x @ z},
-        {"kernel": lambda x, z: (x * np.array([1, 1, 1, from_file()])) @ z},
-        {"scoring": cost},
-        {"scoring": lambda y, predicted: min(np.mean(y == predicted), STATE["factor"])},
-        {"scoring": lambda estimator, X, y: cost(y, estimator.predict(X))},
-        {
-            "solver": jaxsvm.Descent(optax.sgd, learning_rate=lambda _: from_file(), steps=1),
-            "tol": 9,
-        },
-    ],
-    ids=[
-        "kernel, dict",
-        "kernel, file",
-        "metric, file",
-        "metric, dict",
-        "scorer, file",
-        "schedule",
+        {"kernel": "poly", "degree": 2, "coef0": 1, "scale": "standard"},
+        {"kernel": "rbf", "y": np.arange(48) % 3, "probability": True, "grid": {"nu": [0.3, 0.5]}},
+        {"X": scipy.sparse.csr_array(X), "y": X[:, :2] > 0},
+        {"y": X[:, 0] + 9, "loss": "epsilon_insensitive", "kernel": "rbf"},
     ],
 )
-def test_a_change_in_what_a_function_reads_is_noticed(two, tmp_path, monkeypatch, keywords):
-    monkeypatch.setenv("TEST_FACTOR_FILE", str(tmp_path / "factor"))
-
-    def search(factor):
-        STATE["factor"] = factor
-        (tmp_path / "factor").write_text(str(factor))
-        return jaxsvm.grid_search(
-            *two, {"C": [1.0]}, cv=4, checkpoint=tmp_path / "saved", **keywords
-        )
-
-    np.testing.assert_equal(search(1.0).results, search(1.0).results)
-    with pytest.raises(ValueError, match="is of a search with"):
-        search(2.0)
+def test_kept_solutions_give_the_same_models(tmp_path, solved, keywords):
+    search = SEARCH | {"grid": {"C": [1, 10]}, "scoring": lambda svm, X, y: svm.score(X, y)}
+    whole = jaxsvm.grid_search(**search | keywords, checkpoint=tmp_path)
+    solved.clear()
+    resumed = jaxsvm.grid_search(**search | keywords, checkpoint=tmp_path)
+    assert not solved
+    np.testing.assert_equal(resumed.results, whole.results)
+    np.testing.assert_equal(*(jax.tree.leaves(one.best_model) for one in (resumed, whole)))
+    assert resumed.best_model.plan == whole.best_model.plan
 
 
-def test_a_new_process_recognises_the_search():
+def test_a_new_process_recognises_the_search(tmp_path):
     script = (
-        "import jaxsvm, optax; from jaxsvm._api.checkpoints import _digest;"
-        "print(_digest([jaxsvm.Descent(optax.adam(optax.cosine_decay_schedule(0.1, 9))),"
-        "jaxsvm.Descent(optax.sgd), lambda a, b: a in {'x', 'y', 'z'}]))"
+        "import sys, jax, jaxsvm, optax; from jaxsvm._api.checkpoints import Checkpoint, Settings;"
+        "from jaxsvm._data.validation import check_data;"
+        "data = check_data([[0.0], [1.0]], [0, 1], None, 'classification');"
+        "solver = jaxsvm.DualAscent(optax.adam(optax.cosine_decay_schedule(0.1, 9)));"
+        "settings = Settings(solver=solver, kernel=lambda x, z: jax.nn.relu(x) @ jax.nn.relu(z));"
+        "record = Checkpoint.open(sys.argv[1], data, [settings], [], [], 'f1');"
+        "assert record.keeps_figures; print(record.identity)"
     )
     first, second = (
         subprocess.check_output(
-            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}
+            [sys.executable, "-c", script, tmp_path], env=os.environ | {"PYTHONHASHSEED": seed}
         )
         for seed in "12"
     )

@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from jaxsvm import permutation_test
+from jaxsvm._api.relabelling import Relabelling
 
 RBF = {"kernel": "rbf", "gamma": 0.2, "C": 3.0, "tol": 1e-9}
 ROWS, FOLDS = np.arange(60), peer.KFold(4)
@@ -50,6 +51,20 @@ def test_weights_that_depend_on_the_class_in_part_are_named(two):
     with pytest.warns(UserWarning, match="depends in part on y.*class_weight") as caught:
         assert_equals_loop(two[0], BALANCED * UNEVEN, moves=True)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("y", "weight", "options", "moves"),
+    [
+        (ROWS - 29.5, UNEVEN * abs(ROWS - 29.5), {"loss": "epsilon_insensitive"}, True),
+        (ROWS // 3 % 5 < 2, UNEVEN[ROWS // 3], {"groups": ROWS // 3, "permute": "groups"}, False),
+        (ROWS % 20 < 2 + ROWS // 20 * 8, UNEVEN + ROWS // 20, {"groups": ROWS // 20}, False),
+    ],
+    ids=["both ends of a target", "whole groups", "a group's level"],
+)
+def test_weights_are_judged_against_the_tests_own_permutations(y, weight, options, moves, recwarn):
+    relabelling = Relabelling(y, weight, options.get("groups"), "permute" in options)
+    assert relabelling.moves_weights("loss" in options) == moves == bool(recwarn)
 
 
 def labellings(X, y, count, **options):

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV, _sigmoid_calibration
-from sklearn.model_selection import KFold, PredefinedSplit
+from sklearn.model_selection import KFold, PredefinedSplit, StratifiedGroupKFold
 from sklearn.svm import SVC
 
 import jaxsvm
@@ -94,6 +94,15 @@ def test_rows_that_come_with_a_share_for_each_label_are_calibrated_as_their_copi
     np.testing.assert_allclose(rates, 0.8, atol=0.02)
 
 
+@pytest.mark.parametrize("as_weights", [False, True])
+def test_a_few_frequent_rows_are_shared_among_the_folds(as_weights):
+    X, y = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    rows, weight = (np.arange(4), np.full(4, 15)) if as_weights else (np.arange(60) % 4, None)
+    model = jaxsvm.fit(X[rows], y[rows], sample_weight=weight, kernel="rbf", probability=True)
+    # Platt's target for 30 rows of a class.
+    np.testing.assert_allclose(model.predict_proba(X)[np.arange(4), y], 31 / 32, atol=1e-3)
+
+
 def test_the_weight_of_a_row_that_does_not_recur_is_held_out_whole(two):
     X, y = two
     weight = 1 + 3 * y
@@ -144,6 +153,42 @@ def test_calibration_keeps_groups_whole(two):
     assert set(folds[groups > 0]) == set(range(5))
 
 
+@pytest.mark.parametrize(
+    ("counts", "size"),
+    [
+        ((6, 6), 5),
+        ((29, 29), 1),
+        pytest.param((31, 29), 2, marks=pytest.mark.slow),
+        pytest.param((6, 4, 3), 5, marks=pytest.mark.slow),
+    ],
+)
+def test_folds_that_hold_out_unequal_classes_do_not_flatten_probabilities(counts, size):
+    labels = np.arange(len(counts)).repeat(counts)
+    groups, y = np.arange(len(labels)).repeat(size), labels.repeat(size)
+    X = 0.03 * (np.random.default_rng(0).normal(size=(len(y), 5)) + 2 * np.eye(5, k=-1)[y])
+    folds = {"cv": StratifiedGroupKFold(3), "groups": groups}
+    search = jaxsvm.grid_search(X, y, {"C": [1]}, scoring="roc_auc_ovr", **folds)
+    assert search.best_score > 0.85
+    base_rate = np.tile(np.bincount(y) / len(y), (len(y), 1))
+    loss = metrics.log_loss(y, search.best_model.predict_proba(X))
+    assert loss < 0.6 * metrics.log_loss(y, base_rate)
+
+
+def test_the_folds_keep_the_shares_of_each_of_many_labels():
+    rng = np.random.default_rng(0)
+    y = np.column_stack([rng.permutation(60) % 2 for _ in range(3)])
+    X = 0.03 * (rng.normal(size=(60, 5)) + 2 * y @ np.eye(3, 5))
+    chances = jaxsvm.fit(X, y, probability=True).predict_proba(X)
+    assert max(map(metrics.log_loss, y.T, chances.T)) < 0.7 * np.log(2)
+
+
+def test_probabilities_that_ignore_the_scores_are_reported(two):
+    X, y = two[0][:30].repeat(2, axis=0), np.arange(60) % 2  # twins of opposite classes
+    with pytest.warns(UserWarning, match="every row gets the same probabilities"):
+        model = jaxsvm.fit(X + 0.01 * two[0], y, probability=True, **RBF)
+    np.testing.assert_allclose(model.predict_proba(X), 0.5)
+
+
 def test_refusals(two):
     X, y = two
     with pytest.raises(ValueError, match="is for classifiers"):
@@ -158,10 +203,11 @@ def test_refusals(two):
         jaxsvm.fit(X, y, **RBF).predict_proba(X)
 
 
-def test_a_nu_that_only_a_calibrating_fold_cannot_meet_is_lowered_for_that_fold(two_apart):
+@pytest.mark.parametrize("share", [0.99, 1 - 1e-12])
+def test_the_calibrating_folds_can_meet_any_nu_that_the_model_can(two_apart, share):
     kept = (two_apart[1] == 0) | (two_apart[1].cumsum() <= 11)  # 11 rows do not split five ways
     X, y = two_apart[0][kept], two_apart[1][kept]
-    model = jaxsvm.fit(X, y, nu=0.99 * 2 * y.mean(), probability=True, **RBF)
+    model = jaxsvm.fit(X, y, nu=share * 2 * y.mean(), probability=True, **RBF)
     assert metrics.brier_score_loss(y, model.predict_proba(X)[:, 1]) < 0.02
 
 

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 import jaxsvm
+from jaxsvm import estimators
 
 
 def cauchy(x, z):
@@ -114,6 +115,31 @@ def test_arrays_and_frames(case, frame, column):
     assert_same(answers(model, named(case.later)), answers(plain, case.later))
 
 
+@pytest.mark.filterwarnings("error:X .* feature names")
+@pytest.mark.parametrize(
+    "fit",
+    [
+        estimators.SVC().fit,
+        estimators.LinearSVC().fit,
+        estimators.GridSearchCV(estimators.SVC(), {"C": [1]}, cv=2).fit,
+        pytest.param(estimators.LinearSVR().fit, marks=pytest.mark.slow),
+        pytest.param(estimators.SVCCV({"C": [1]}, cv=2).fit, marks=pytest.mark.slow),
+        lambda X, y: jaxsvm.grid_search(X, y, {"C": [1]}, cv=2, scoring=own_score).best_model,
+    ],
+)
+def test_a_record_batch_is_a_table(two, fit):
+    batch, y = pa.record_batch({"a": two[0][:, 0], "b": two[0][:, 1]}), two[1]
+    expected = fit(pa.table(batch), y).predict(pa.table(batch))
+    fitted = fit(batch, y)
+    assert_same(fitted.predict(batch), expected)
+    with pytest.raises(ValueError, match=r"names|columns"):
+        fitted.predict(batch.select(["b", "a"]))
+
+
+def own_score(estimator, X, y):
+    return estimator.score(X, y)
+
+
 def test_float32_and_float64(case):
     single = case.fit(case.X.astype(np.float32))
     assert_same(answers(single, case.later.astype(np.float32)), answers(case.fit(), case.later))
@@ -139,7 +165,8 @@ def test_inside_and_outside_jit(case, trained, given):
 def test_whole_weights_and_copies(case):
     rows = np.arange(60).repeat(case.weight)
     copies = case.fit(case.X[rows], None if case.y is None else case.y[rows])
-    assert_same(case.fit(sample_weight=case.weight).outputs(case.later), copies.outputs(case.later))
+    weighted = case.fit(sample_weight=case.weight)
+    assert_same(answers(weighted, case.later), answers(copies, case.later))
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1e6])

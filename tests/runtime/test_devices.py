@@ -88,7 +88,8 @@ def test_two_processes_survive_a_death_and_equal_one(tmp_path):
     assert two_processes(tmp_path, "one", die="1") == [None, None]
     first, second = two_processes(tmp_path, "all", die="")
     assert first == second
-    assert 0 < first["scored"] < 2 * 3 * len(cases.GRID["C"])
+    assert first["batches"] <= len(cases.GRID["C"])  # two points fewer, and the best twice
+    np.testing.assert_allclose(first["rescored"], alone("dense grid"), rtol=1e-6, atol=1e-3)
     for name in cases.ON_HOSTS:
         np.testing.assert_allclose(first["results"][name], alone(name), rtol=1e-6, atol=1e-3)
 

@@ -1,13 +1,14 @@
 """One of two processes: on_hosts.py PORT NUMBER FOLDER MODE. The first holds one class alone."""
 
 import json
-import operator
 import os
 import sys
 from pathlib import Path
 
 import cases
 import jax
+
+from jaxsvm._train.trainer import Trainer
 
 port, number, folder, mode = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4]
 jax.distributed.initialize(
@@ -19,19 +20,26 @@ jax.distributed.initialize(
     shutdown_timeout_seconds=10,
 )
 rows = slice(71, None) if number else slice(71)
-scored = 0
+train, solved = Trainer.train, []
+
+
+def train_or_die(*arguments):
+    solved.append(1)
+    if os.environ["DIE"] == str(number) and len(solved) > 2:  # two points are on record by now
+        os._exit(1)
+    return train(*arguments)
 
 
 def accuracy(true, predicted):
-    global scored
-    scored += len(true) < len(cases.Y)  # a checkpoint's own samples have all rows
-    if os.environ["DIE"] == str(number) and scored > 12:  # two points are on record by now
-        os._exit(1)
     return (true == predicted).mean()
 
 
-accuracy.__wrapped__ = operator.eq  # a checkpoint knows the score by this, not by the counter
-results = {"dense grid": cases.run("dense grid", rows, checkpoint=folder, scoring=accuracy)}
+if mode == "all":  # a user's score has its solutions kept by the first call
+    Trainer.train = train_or_die
+rescored = cases.run("dense grid", rows, checkpoint=folder / "solutions", scoring=accuracy)
+Trainer.train = train_or_die
+results = {"dense grid": cases.run("dense grid", rows, checkpoint=folder / "figures")}
+batches = len(solved)
 if mode == "all":
     results |= {name: cases.run(name, rows) for name in cases.ON_HOSTS if name != "dense grid"}
-print(json.dumps({"results": results, "scored": scored}))
+print(json.dumps({"results": results, "rescored": rescored, "batches": batches}))

@@ -109,7 +109,11 @@ def _scores(trained: Trained, data: Data, run: int, rows: np.ndarray) -> np.ndar
         return values_of(trained.scores, run)[:, rows].T
     model = replace(model_of(trained, run, data), scaling=None)
     pair, _ = pairs_by_class(len(data.classes))
-    blocks = (rows[part] for part in blocks_of(len(rows), len(model.bias)))
+
+    def own_scores(block: np.ndarray) -> np.ndarray:
+        pairs: np.ndarray = pair[data.y[block]]
+        return np.take_along_axis(model.outputs(data.X[block]), pairs, 1)
+
     return np.concatenate(
-        [np.take_along_axis(model.outputs(data.X[one]), pair[data.y[one]], 1) for one in blocks]
+        [own_scores(rows[part]) for part in blocks_of(len(rows), len(model.bias))]
     )

@@ -128,9 +128,13 @@ class Relabelling:
             y = rankdata(y, "min", axis=0) * TARGET_BINS // (len(y) + 1)
         columns, centred = [_numbered(column) for column in y.T], ranks - ranks.mean()
         orders = chain([np.arange(len(y))], islice(self.orders(seed=0), DRAWS))
+
+        def rank_sums(column: np.ndarray, order: np.ndarray) -> np.ndarray:
+            labels: np.ndarray = column[order[self._rows]]
+            return np.bincount(labels, centred, int(column.max()) + 1)
+
         true, *null = (
-            np.concatenate([np.bincount(c[o[self._rows]], centred, c.max() + 1) for c in columns])
-            for o in orders
+            np.concatenate([rank_sums(one, order) for one in columns]) for order in orders
         )
         limit = norm.isf(DEPENDENCE_LEVEL / 2 / len(true)) * np.std(null, axis=0)
         return bool((abs(true - np.mean(null, axis=0)) > limit).any())

@@ -154,7 +154,7 @@ def grid_search(
             record = Checkpoint.open(checkpoint, data, candidates, others, held_out, scoring)
             if placement.across_hosts:
                 record.agree()
-        fitter = Fitter(data, placement, bar, scale, groups, record and record.trainer)
+        fitter = Fitter(data, placement, bar, scale, groups, record.trainer if record else None)
         schedule = Schedule(fitter, [Trial(evaluator.folds)], calibrated)
         sweep = _Sweep(schedule, candidates, evaluator, bar)
         figures, best, reason = sweep.run(record)

@@ -51,9 +51,9 @@ def accurate_adjoint(
         own = rows[block]
         return take_rows(X, own).astype(np.float64) if sparse else as_floats(X[own]) - offset
 
-    lengths = np.sqrt(sum(_squares(read(block)) for block in blocks))
+    lengths = np.sqrt(sum((_squares(read(block)) for block in blocks), np.zeros(X.shape[1])))
     heads, tails = (part.T for part in split(coefficients.T))
-    exact, rest = (np.zeros((len(coefficients), X.shape[1])) for _ in range(2))
+    exact, rest = np.zeros((2, len(coefficients), X.shape[1]))
     for block in blocks:
         values = read(block)
         value_heads, value_tails = split(values, lengths)

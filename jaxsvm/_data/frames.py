@@ -17,9 +17,13 @@ def column_names(X: object) -> tuple[str, ...] | None:
 
 
 def as_table(X: Any) -> Any:
-    """Return an Arrow record batch as a table, which scikit-learn can read. All else stays."""
-    frame = _frame(X)
-    return X if frame is None else frame.to_native()
+    """Return a frame of polars or Arrow as scikit-learn can read it: a table with no decimals."""
+    if (frame := _frame(X)) is None:
+        return X
+    import narwhals.stable.v2 as nw
+
+    decimals = [name for name, dtype in frame.schema.items() if dtype.is_decimal()]
+    return frame.with_columns(nw.col(name).cast(nw.Float64) for name in decimals).to_native()
 
 
 def unreadable_column(X: object) -> str | None:

@@ -57,6 +57,8 @@ SPLIT_BYTES = 2**20
 SMALL_ROWS = 2048
 SMALL_UNKNOWNS, SMALL_NEWTON_ROWS = 132, 512
 """Up to so many unknowns, Newton's method on so many sampled rows takes a millisecond a step."""
+SMALL_STIFFNESS = 30
+"""Up to this C‖x‖², coordinate descent solves a few sparse rows soonest, even narrow ones."""
 VISITS_FOR_A_PRODUCT = 4
 """An inner product of two sparse rows takes as long as a whole fit by coordinate descent spends on
 so many stored entries."""
@@ -497,6 +499,12 @@ def densified(rows: int, features: int, stored: int, linear: bool) -> bool:
     return narrow or rows * features <= 2 * stored
 
 
+def like_texts(rows: int, features: int, stored: int, mean_square: float) -> bool:
+    """Say whether a linear model's few sparse rows stay so, as their vocabulary may change."""
+    mostly_empty = rows * features > DENSIFIED_LINEAR * stored
+    return mostly_empty and features > SMALL_UNKNOWNS and mean_square <= SLOW_STIFFNESS
+
+
 def polynomial_attempts(
     job: Job, rows: int, monomials: int, size: float, placement: Placement
 ) -> tuple[bool, ...]:
@@ -596,12 +604,14 @@ def _on_gram(job: Job) -> bool:
 
 
 def _small_and_sparse(job: Job) -> bool:
-    """Say whether coordinate descent has a few wide sparse rows solved before their Gram matrix."""
+    """Say whether coordinate descent has a few sparse rows solved before any other method."""
     if job.stored is None or not job.linear or job.rows > sizes.SMALL_SPARSE_ROWS:
         return False
     repaid = job.cells * job.stored > VISITS_FOR_A_PRODUCT * job.rows
     solves = job.allows(CoordinateDescent(), job.shape(job.rows, job.features))
-    return solves and replace(job, lasso=False).wide and not repaid
+    if replace(job, lasso=False).wide:
+        return solves and not repaid
+    return solves and not job.lasso and job.mean_square * job.loss.C <= SMALL_STIFFNESS
 
 
 def _padded_shape(job: Job, gram: bool) -> Shape:

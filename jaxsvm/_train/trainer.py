@@ -449,5 +449,7 @@ def _compact(X: Matrix, linear: bool) -> Matrix:
     """Make narrow sparse data dense, where the plan finds that better."""
     if not scipy.sparse.issparse(X) or not plans.densified(X.shape[0], X.shape[1], X.nnz, linear):
         return X
+    if linear and plans.like_texts(X.shape[0], X.shape[1], X.nnz, X.power(2).sum() / X.shape[0]):
+        return X
     exact = (X.data.astype(np.float32) == X.data).all()
     return X.astype(np.float32 if exact else np.float64).toarray()

@@ -80,7 +80,7 @@ def search(
     with _about(train):
         if table.y is None and task != "one_class":
             raise ValueError(
-                "there are no labels: name their column with --target, or call them y in .npz"
+                "there are no labels: name their column with --target (in .npz, call them y)"
             )
         data = check_data(table.X, table.y, None, task, many=True)
         if loss is None:

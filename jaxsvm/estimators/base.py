@@ -8,13 +8,13 @@ import numpy as np
 from sklearn import exceptions
 from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import _num_samples, validate_data
 
 from jaxsvm._api import diagnostics as verdicts
 from jaxsvm._api.model import Model
 from jaxsvm._data.blocks import Matrix
-from jaxsvm._data.frames import as_table
-from jaxsvm._data.validation import check_weights
+from jaxsvm._data.frames import as_table, column_names
+from jaxsvm._data.validation import check_matrix, check_weights
 from jaxsvm.estimators.merging import fit_merged
 
 # jaxsvm looks for NaN and inf itself, and once is enough.
@@ -41,12 +41,21 @@ class Estimator:
         """Return the keywords of `jaxsvm.fit` that the parameters stand for."""
         raise NotImplementedError
 
+    def _validated(self, X: Any, **options: Any) -> Any:
+        """Return what scikit-learn's `validate_data` does. Name a column that it cannot read."""
+        try:
+            return validate_data(self, as_table(X), **ARRAYS, **options)
+        except (TypeError, ValueError):
+            if column_names(X):
+                check_matrix(X)
+            raise
+
     def _check(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:
         if is_outlier_detector(self):
-            X = validate_data(self, as_table(X), **ARRAYS)
-            y = np.zeros(X.shape[0])
+            X, y = self._validated(X), np.zeros(_num_samples(X))
         else:
-            X, y = validate_data(self, as_table(X), y, y_numeric=not is_classifier(self), **ARRAYS)
+            X, y = self._validated(X, y=y, y_numeric=not is_classifier(self))
+        X = X if X.dtype.kind in "biuf" else check_matrix(X)  # which refuses dates
         if is_classifier(self):
             check_classification_targets(y)
         weight = np.asarray(1 if sample_weight is None else sample_weight)

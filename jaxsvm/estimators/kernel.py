@@ -12,16 +12,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, Regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
+from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from jaxsvm._api.model import Model, expansion_differs
 from jaxsvm._core.kernels import NAMED_KERNELS, numbers_of
 from jaxsvm._core.multiclass import choose, vote
 from jaxsvm._data.blocks import Matrix
-from jaxsvm._data.frames import as_table
 from jaxsvm._data.prediction import score_blocks
 from jaxsvm._data.validation import check_matrix
-from jaxsvm.estimators.base import ARRAYS, Estimator
+from jaxsvm.estimators.base import Estimator
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -116,7 +115,7 @@ class _KernelEstimator(Estimator, KernelParameters):
         check_is_fitted(self, "model_")
         if callable(self.kernel):
             return check_matrix(self._kernel_matrix(X), "the kernel's matrix")
-        return validate_data(self, as_table(X), reset=False, **ARRAYS)
+        return self._validated(X, reset=False)
 
     def _kernel_matrix(self, X: Any) -> Matrix:
         """Call the kernel function on these rows and the training rows."""

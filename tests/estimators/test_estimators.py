@@ -1,8 +1,10 @@
 import pickle
+from decimal import Decimal
 
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -415,3 +417,11 @@ def test_a_filter_on_either_convergence_warning_catches_the_estimators(estimator
     for warning in caught:
         assert issubclass(warning.category, ConvergenceWarning)
         assert issubclass(warning.category, jaxsvm.ConvergenceWarning)
+
+
+@pytest.mark.parametrize("kind", [SVC, LinearSVC])
+def test_decimals_are_numbers_and_a_date_is_named(kind):
+    columns, y = {"a": [Decimal(i) for i in range(4)], "b": [0.0, 1, 2, 3]}, [0, 0, 1, 1]
+    assert_array_equal(kind().fit(pa.table(columns), y).predict(pa.table(columns)), y)
+    with pytest.raises(ValueError, match="column 'a' of X must hold numbers"):
+        kind().fit(pd.DataFrame(columns | {"a": pd.date_range("2020", periods=4)}), y)

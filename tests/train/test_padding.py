@@ -55,16 +55,23 @@ def texts(rows):
     return normalize(X), y
 
 
+def short_texts(rows):
+    """A small vocabulary, as a high `min_df` leaves."""
+    X = scipy.sparse.random_array((rows, rows * 7 // 10), density=0.05, rng=0, format="csr")
+    return normalize(X), X[:, ::2].sum(axis=1) > X[:, 1::2].sum(axis=1)
+
+
 @pytest.mark.parametrize(
     ("make", "rows", "keywords", "ran"),
     [
         (dense, 6600, {"C": 0.1}, "dense rows"),
         (texts, 5000, {"C": 0.5}, "sparse rows"),
         (texts, 500, {"C": 0.5}, "sparse rows (4096 × 65536)"),
+        (short_texts, 500, {"C": 0.5}, "sparse rows (4096 × 65536)"),
         (dense, 2200, {"C": 0.5, "kernel": "rbf"}, "Gram matrix"),
         (dense, 2200, {"C": 0.5, "kernel": "rbf", "memory": 3e7}, "working sets"),
     ],
-    ids=["dense", "sparse", "small sparse", "Gram matrix", "working sets"],
+    ids=["dense", "sparse", "small sparse", "few words", "Gram matrix", "working sets"],
 )
 @pytest.mark.usefixtures("on_cpu")
 def test_a_few_percent_more_data_compiles_nothing(compiled, make, rows, keywords, ran):

@@ -185,15 +185,17 @@ def _whole_numbers(texts: "pd.Series", decimal: str) -> np.ndarray | None:
 
 
 def _check_gaps(column: "pd.Series", name: str) -> None:
-    """Refuse a mark for a missing value among labels that are otherwise numbers."""
+    """Refuse a mark for a missing value among numeric labels, and a spreadsheet's among any."""
     labels = column.drop_duplicates()
     gaps = labels.str.fullmatch(_GAP)
     others = labels[~gaps].str.replace(",", ".")
     numbers = {float(label) for label in others if is_number(label)}
-    if gaps.any() and len(numbers) == len(others) > 0:  # 007 beside 7 shows that they are codes
+    if not len(numbers) == len(others) > 0:  # 007 beside 7 shows that they are codes
+        gaps &= labels.str.startswith("#")  # a spreadsheet's error is never a class
+    if gaps.any():
         first = gaps.argmax()
         raise ValueError(
-            f"{_place(labels, first)}: column {name!r} has {labels.iloc[first]!r} among numbers, "
+            f"{_place(labels, first)}: column {name!r} has {labels.iloc[first]!r}, "
             "so the label is missing. Fill it in, remove the row, or if it is a class give it "
             "another name"
         )

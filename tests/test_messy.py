@@ -17,6 +17,7 @@ def drawn(recipe, seed=7, **changes):
 
 
 @pytest.mark.parametrize(("recipe", "seed"), [("linear", 38), ("linear", 149), ("RBF", 130)])
+@pytest.mark.slow
 def test_messy_tables_are_proven(recipe, seed):
     assert verdicts.verdict(verdicts.train(drawn(recipe, seed))) == "proven"
 
@@ -66,6 +67,7 @@ def test_a_rare_class_needs_no_whole_gram_matrix(on_cpu):
     assert verdicts.paths(trained) == ["working sets: smo in float64"]
 
 
+@pytest.mark.slow
 def test_a_margin_below_rounding_ends_the_search(monkeypatch, on_cpu):
     problem = drawn("RBF, nu", 284)  # timestamps set gamma, so the kernel sees no other column
     assert bounds.has_no_margin(problem)

@@ -53,6 +53,7 @@ def test_hard_margin():
     assert found["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_soft_margin():
     found = run(
         "2_soft_margin",

@@ -42,7 +42,10 @@ def resolve_small_gains(
     rounding = ROUNDING_PER_ROW * rows
     aims = np.maximum(GAP_PER_GAIN * gains, rounding)
     proven, duals = gaps.copy(), objectives[near] * (1 - gaps[near])
-    if (vague := near & (gaps > aims)).any():
+    vague = near & (gaps > aims)
+    if trained.settings[0].penalty != "l2" and trained.weights is not None:
+        vague &= trained.weights.reshape(len(gaps), -1).any(axis=1)  # L1 leaves no noise on a 0
+    if vague.any():
         trained.fetch()
         tol = np.where(vague, aims, aims[vague].min())
         solve(replace(cells, tol=tol, max_iter=np.where(vague, cells.max_iter, 0)))

@@ -46,11 +46,11 @@ def table(two, three, line, row_weights):
     "name",
     [
         "a flat intercept",
-        "a nearly constant kernel",
+        pytest.param("a nearly constant kernel", marks=pytest.mark.slow),
         "targets near 1e4",
         "pairs by SMO",
         pytest.param("500 by 300", marks=pytest.mark.slow),
-        "5,000 by 20",
+        pytest.param("5,000 by 20", marks=pytest.mark.slow),
     ],
 )
 def test_fit_and_solve_reach_the_optimum_and_agree(table, name):

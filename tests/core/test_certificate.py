@@ -35,6 +35,7 @@ def scores_and_objective(X, y, support, coefficients, bias):
     return products + bias, coefficients @ products[support] / 2 + RBF["C"] * losses.sum()
 
 
+@pytest.mark.slow
 def test_four_codes_in_twenty_thousand_rows():
     X, y = with_codes(20_000, 5, -9999)
     model = fit(X, y, **RBF)

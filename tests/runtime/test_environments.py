@@ -159,7 +159,7 @@ def refused_budget():
     """Return the megabytes that a fit may use, from its refusal of a matrix of 10 GB."""
     X = np.arange(50_000.0)[:, None]
     with pytest.raises(MemoryError, match="the budget is") as refusal:
-        fit(X, X[:, 0] % 2, kernel="rbf", solver=DualAscent(optax.sgd))
+        fit(X, X[:, 0] % 2, kernel="rbf", solver=DualAscent(optax.sgd, learning_rate=1))
     return float(re.search(r"budget is ([\d.]+) MB", str(refusal.value))[1])
 
 

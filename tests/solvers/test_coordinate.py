@@ -262,6 +262,7 @@ def test_a_mark_that_holds_passes_the_check_and_a_lost_one_does_not(monkeypatch)
 
 @pytest.mark.parametrize(("width", "density"), [(24, 1), (256, 1), (30_000, 3e-4)])
 @pytest.mark.usefixtures("on_cpu")
+@pytest.mark.slow
 def test_the_mark_holds_on_large_arrays(width, density):
     rows = 70_000 if width != 256 else 2000
     X = scipy.sparse.random_array((rows, width), density=density, format="csr", rng=0)
@@ -272,6 +273,7 @@ def test_the_mark_holds_on_large_arrays(width, density):
     ("classes", "keywords"), [(3, {}), (2, {"penalty": "l1", "loss": "squared_hinge"})], ids=str
 )
 @pytest.mark.usefixtures("on_cpu")
+@pytest.mark.filterwarnings("ignore:the model is constant")
 def test_the_mark_holds_on_megabytes_of_weights(classes, keywords):
     X = scipy.sparse.random_array((500, 400_000), density=2e-3, format="csr", rng=0)
     model = fit(X, np.arange(500) % classes, C=0.1, tol=0.01, **keywords)

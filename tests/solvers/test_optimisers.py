@@ -77,6 +77,7 @@ def test_wrappers_take_the_steps_of_optax(two, optimizer, extra):
     ],
     ids=["sophia", "line search", "dual lookahead"],
 )
+@pytest.mark.slow
 def test_other_optimisers_near_the_optimum(two, solver):
     assert fit(*two, loss="squared_hinge", solver=solver).gap < 0.01
 

@@ -27,6 +27,7 @@ def margin(y_true, y_score):
     return y_score.std()
 
 
+@pytest.mark.slow
 def test_a_grid_takes_few_steps_for_finished_cells():
     rng = np.random.default_rng(0)
     X, grid = rng.normal(size=(300, 4)), {"C": np.logspace(-3, 1, 48)}
@@ -83,6 +84,7 @@ def test_a_tpu_starts_in_float32_and_its_model_is_proven(monkeypatch):
     assert_proven(model, X, y, C=0.01)
 
 
+@pytest.mark.slow
 def test_timestamps_beside_sparse_rows_are_proven():
     words, y = documents(300, 600, 4)
     stamps = np.random.default_rng(0).normal(1e12, 1e11, (300, 1))
@@ -91,6 +93,7 @@ def test_timestamps_beside_sparse_rows_are_proven():
     assert model.converged
 
 
+@pytest.mark.slow
 def test_the_chunks_of_a_search_share_the_gram_matrix_of_each_precision(monkeypatch, tmp_path):
     gram, built = Tiles.gram, []
     monkeypatch.setattr(Tiles, "gram", lambda *a: built.append(a[0].dtype.name) or gram(*a))

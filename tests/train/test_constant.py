@@ -62,6 +62,7 @@ def test_tiny_weights_are_solved_until_they_rank_the_rows(two_apart, C):
 @pytest.mark.parametrize(
     "keywords", [{}, {"loss": "squared_hinge"}, {"multiclass": "crammer_singer"}], ids=str
 )
+@pytest.mark.slow
 def test_without_features_the_constant_of_several_classes_is_found(counts, keywords):
     X, y = surrounded(np.ones((60, 4)), counts)
     with pytest.warns(UserWarning, match=WARNING):

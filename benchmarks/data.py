@@ -26,11 +26,11 @@ class Split(NamedTuple):
     X_test: Any = None
     y_test: Any = None
 
-    def first(self, rows: int | None) -> "Split":
+    def first(self, rows: int | None) -> Split:
         """Return at most so many rows of each part."""
         return Split(*(part if part is None or rows is None else part[:rows] for part in self))
 
-    def earlier(self) -> "Split":
+    def earlier(self) -> Split:
         """Return other data of the same kind: fewer rows, and if they are sparse fewer columns."""
         if self.X_test is not None:
             tests = Split(self.X_test, self.y_test).earlier()
@@ -42,32 +42,32 @@ class Split(NamedTuple):
             X = X[:, : int(EARLIER_COLUMNS * X.shape[1])]
         return Split(X, self.y[rows])
 
-    def without_empty_columns(self) -> "Split":
+    def without_empty_columns(self) -> Split:
         """Return sparse training rows with the vocabulary that they alone would have."""
         if not scipy.sparse.issparse(self.X):
             return self
         return Split(self.X[:, np.unique(self.X.indices)], self.y)
 
-    def shuffled(self) -> "Split":
+    def shuffled(self) -> Split:
         """Return the training rows in a fixed random order."""
         return Split(*shuffle(self.X, self.y, random_state=0), self.X_test, self.y_test)
 
-    def tested_after(self, rows: int) -> "Split":
+    def tested_after(self, rows: int) -> Split:
         """Return so many of the training rows to train on, and the rest to test on."""
         return Split(self.X[:rows], self.y[:rows], self.X[rows:], self.y[rows:])
 
-    def tagged(self, labels: int) -> "Split":
+    def tagged(self, labels: int) -> Split:
         """Return the training rows with many labels, each on the top tenth of a blurred score."""
         rng = np.random.default_rng(0)
         scores = scale(self.X @ rng.standard_normal((self.X.shape[1], labels)))
         scores += rng.normal(0, 0.5, scores.shape)
         return Split(self.X, 1 * (scores > np.quantile(scores, 0.9, axis=0)))
 
-    def scaled(self) -> "Split":
+    def scaled(self) -> Split:
         """Return the training rows alone, with each feature mapped to [−1, 1]."""
         return Split(minmax_scale(self.X, (-1, 1)), self.y)
 
-    def against_the_rest(self, label: int) -> "Split":
+    def against_the_rest(self, label: int) -> Split:
         """Return the two-class problem of one class."""
         return self._replace(y=1 * (self.y == label), y_test=1 * (self.y_test == label))
 

@@ -47,7 +47,7 @@ def our_functions(work: Workload, split: Split) -> Job:
         found = train(split.X, split.y, work.grid, cv=folds, **work.keywords)
         return lambda: describe(found)
 
-    def describe(found: "jaxsvm.Search") -> Fitted:
+    def describe(found: jaxsvm.Search) -> Fitted:
         fitted = describe_ours(found.best_model, work.keywords | found.best_params)
         fitted.figures["unproven"] = int(np.sum(~found.results["converged"]))
         return fitted
@@ -212,7 +212,7 @@ class Liblinear(ClassifierMixin, BaseEstimator):
     def __init__(self, solver: int, C: float = 1.0) -> None:
         self.solver, self.C = solver, C
 
-    def fit(self, X: Any, y: np.ndarray) -> "Liblinear":
+    def fit(self, X: Any, y: np.ndarray) -> Liblinear:
         from liblinear.liblinearutil import train
 
         model = train(y, scipy.sparse.csr_matrix(X), f"-s {self.solver} -c {self.C} -B 1 -q")
@@ -308,7 +308,7 @@ def run_module(module: str, *arguments: Any) -> None:
     subprocess.run(command, check=True)
 
 
-def describe_ours(model: "jaxsvm.Model", problem: dict[str, Any]) -> Fitted:
+def describe_ours(model: jaxsvm.Model, problem: dict[str, Any]) -> Fitted:
     if model.kernel is not None:
         return Fitted(model.predict, problem, model.dual_coef, model.bias, model.support)
     bound = model.objective * (1 - model.gap)

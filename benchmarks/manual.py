@@ -8,7 +8,7 @@ from benchmarks.workloads import CPU, GPU
 
 ROOT = Path(__file__).parents[1]
 RESULTS, SWEEP = ROOT / "benchmarks/results.json", ROOT / "benchmarks/sweep.json"
-HEADLINE = ("G1", "L1", "L3", "L5-ovr", "S1", "K1", "K2", "K4", "F1-rbf", "M1", "W1", "W4")
+HEADLINE = ("D2", "D3", "G1", "L1", "L3", "L5-ovr", "S1", "K1", "K2", "K4", "F1-rbf", "W1", "W4")
 
 
 def write() -> None:

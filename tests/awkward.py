@@ -80,7 +80,7 @@ def verdict(seed):
             return "wrong objective"
         try:
             least = oracle.optimum(X, y, **keywords)
-        except (AssertionError, cvxpy.SolverError):
+        except AssertionError, cvxpy.SolverError:
             return "unchecked" if model.converged else "unproven"
     if reached - least > (model.gap + 1e-5) * abs(reached) + 1e-12:
         return "false certificate"

@@ -64,7 +64,7 @@ class Checkpoint:
         keywords: Sequence[Any],
         arrays: Sequence[Any],
         scoring: Scoring,
-    ) -> "Checkpoint":
+    ) -> Checkpoint:
         """Read or make the folder, and refuse that of another search.
 
         `keywords` are those outside the settings, and `arrays` describes the folds or the

@@ -120,7 +120,7 @@ class Evaluator:
         groups: Any,
         scoring: Scoring,
         across_hosts: bool,
-    ) -> "Evaluator":
+    ) -> Evaluator:
         classes = scored_classes(data.classes, task == "one_class")
         judge = partial(cls, data, task, classes, scorers(scoring, classes))
         X = data.X if across_hosts else X

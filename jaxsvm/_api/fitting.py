@@ -39,11 +39,11 @@ class Prediction(NamedTuple):
     probabilities: np.ndarray | None
     winners: np.ndarray | None
 
-    def of(self, rows: np.ndarray | slice) -> "Prediction":
+    def of(self, rows: np.ndarray | slice) -> Prediction:
         return Prediction._make([None if one is None else one[rows] for one in self])
 
     @classmethod
-    def joined(cls, pieces: Sequence["Prediction"]) -> "Prediction":
+    def joined(cls, pieces: Sequence[Prediction]) -> Prediction:
         if len(pieces) == 1:
             return pieces[0]
         fields = zip(*pieces, strict=True)
@@ -134,7 +134,7 @@ class Fitter:
         self._make_trainer = make_trainer or Trainer
         self._trainer = self._trainer_of(data)
 
-    def with_labels(self, y: np.ndarray) -> "Fitter":
+    def with_labels(self, y: np.ndarray) -> Fitter:
         """Return a fitter for the same rows with other class numbers or targets."""
         data = replace(self.data, y=y)
         return Fitter(data, self.placement, self.progress, self.scale, self._groups)

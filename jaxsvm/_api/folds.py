@@ -29,7 +29,7 @@ class Fold:
     complement: bool
 
     @classmethod
-    def on_all_rows(cls, held_out: np.ndarray) -> "Fold":
+    def on_all_rows(cls, held_out: np.ndarray) -> Fold:
         return cls(held_out, np.empty(0, int), True)
 
     def weight(self, sample_weight: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Pooling:
     classes: int
 
     @classmethod
-    def of(cls, held_out: Iterable[np.ndarray], classes: int) -> "Pooling":
+    def of(cls, held_out: Iterable[np.ndarray], classes: int) -> Pooling:
         """Take the y of each fold's held-out rows with weight, and the number of classes."""
         ordered = (np.sort(y, axis=0) for y in held_out)
         distinct = np.array([np.ravel(1 + (y[1:] != y[:-1]).sum(axis=0)) for y in ordered])
@@ -107,6 +107,6 @@ def _is_correlation(score: Score, outcome: Outcome) -> bool:
     try:
         with filtered("ignore", Warning):
             exact, doubled = (score(replace(outcome, predicted=k * outcome.y)) for k in (1, 2))
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return False
     return math.isclose(exact, doubled)

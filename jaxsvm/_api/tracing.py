@@ -23,7 +23,7 @@ def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def check_unrounded(model: "Model") -> None:
+def check_unrounded(model: Model) -> None:
     """Refuse a model that needs float64, once JAX has rounded its arrays."""
     if not model.needs_float64:
         return
@@ -44,7 +44,7 @@ def check_labels_fit(classes: np.ndarray) -> None:
         raise ValueError("these labels need 64 bits: work under jax.enable_x64(True)")
 
 
-def traced_outputs(model: "Model", X: Any) -> Array:
+def traced_outputs(model: Model, X: Any) -> Array:
     """Return the raw scores of a JAX array or sparse matrix, shape (outputs, rows)."""
     if not (model.needs_float64 or (model.double and model.kernel is not None)):
         return _outputs(model, None, X).T
@@ -59,7 +59,7 @@ def traced_outputs(model: "Model", X: Any) -> Array:
     return (_rounded(exact, X) + (rough - jax.lax.stop_gradient(rough))).T
 
 
-def _outputs(model: "Model", dtype: DTypeLike | None, X: Any) -> Array:
+def _outputs(model: Model, dtype: DTypeLike | None, X: Any) -> Array:
     """Return the raw scores in a precision, by default that of X. Shape (rows, outputs)."""
     # JAX remembers in which precision it first converted a NumPy array, so it gets new views.
     model = jax.tree.map(lambda leaf: leaf[...] if isinstance(leaf, np.ndarray) else leaf, model)

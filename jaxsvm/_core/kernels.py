@@ -53,7 +53,7 @@ class Kernel:
             return self.coef0 < 0
         return self.kind == "sigmoid"
 
-    def afresh(self) -> "Kernel":
+    def afresh(self) -> Kernel:
         """Return a kernel that JAX traces anew. What a function reads may have changed."""
         return replace(self, kind=partial(self.kind)) if callable(self.kind) else self
 

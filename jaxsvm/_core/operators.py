@@ -57,7 +57,7 @@ class Operator:
         """Return Σ cᵢ for each output."""
         return coefficients.sum(axis=1)
 
-    def take(self, rows: Array) -> "Operator":
+    def take(self, rows: Array) -> Operator:
         """Return the rows with these numbers."""
         raise NotImplementedError
 

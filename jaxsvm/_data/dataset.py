@@ -103,7 +103,7 @@ class Dataset:
         squares = np.sort(np.bincount(X.indices, X.data.astype(np.float64) ** 2))
         return squares[-LONG_COLUMNS:].sum() / (squares.sum() or 1)
 
-    def subset(self, rows: np.ndarray, number: int) -> "Dataset":
+    def subset(self, rows: np.ndarray, number: int) -> Dataset:
         """Return the data set of some rows. `number` picks the kernel's numbers in a stack."""
         other = copy.copy(self)
         other.rows, other._kept, other._lock = rows, {}, threading.RLock()
@@ -115,7 +115,7 @@ class Dataset:
             vars(other).pop("squares", None)
         return other
 
-    def on_host(self) -> "Dataset":
+    def on_host(self) -> Dataset:
         """Fetch rows from devices or other processes: in a kernel, any meets any other."""
         if isinstance(self.X, jax.Array | Spread):
             self.X = np.asarray(self.X[:])

@@ -52,7 +52,7 @@ def first_null(y: Any) -> int | None:
     return None
 
 
-def _frame(X: Any) -> "DataFrame[Any] | None":
+def _frame(X: Any) -> DataFrame[Any] | None:
     """Return a data frame as narwhals', or None. It would refuse pandas' repeated names."""
     if not hasattr(type(X), "columns"):
         return None

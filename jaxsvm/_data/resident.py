@@ -63,7 +63,7 @@ class Resident:
     def quicker_on_host(self) -> bool:
         return self.host is not None and self.size <= SLIGHT_ENTRIES
 
-    def __getitem__(self, rows: Any) -> "Resident":
+    def __getitem__(self, rows: Any) -> Resident:
         return replace(self, rows=self.rows[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -71,7 +71,7 @@ class Resident:
             return np.asarray(_read(self.host, self.rows, self.scaling), dtype)
         return np.asarray(self.padded().compute(None), dtype)[: len(self.rows)]
 
-    def padded(self) -> "Resident":
+    def padded(self) -> Resident:
         """Repeat the rows up to one of a few numbers, so that like numbers share a program."""
         return replace(self, rows=np.resize(self.rows, _padded_rows(len(self.rows))))
 

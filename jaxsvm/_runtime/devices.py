@@ -55,7 +55,7 @@ class Placement:
     @classmethod
     def choose(
         cls, devices: Sequence[Any] | Mesh | None, memory: float | None, X: Any
-    ) -> "Placement":
+    ) -> Placement:
         """Use the devices that the user names, else those that hold X, else all local ones."""
         check_not_forked()
         named, spread, X = devices is not None, jax.process_count() > 1, adopted(X)
@@ -115,7 +115,7 @@ class Placement:
             else 1
         )
 
-    def for_thread(self, threads: int) -> "Placement":
+    def for_thread(self, threads: int) -> Placement:
         """Return the share of one among so many threads."""
         return replace(self, memory=self.memory / threads, cores=self.cores // threads)
 
@@ -127,20 +127,20 @@ class Placement:
     def cell_shares(self) -> int:
         return 1 if self.split_rows else len(self.devices)
 
-    def by_rows(self) -> "Placement":
+    def by_rows(self) -> Placement:
         """Split the rows over all the devices."""
         return replace(self, split_rows=len(self.devices) > 1)
 
-    def by_cells(self, cells: int) -> "Placement":
+    def by_cells(self, cells: int) -> Placement:
         """Split so many cells over the devices."""
         used = self.devices if self.across_hosts else self.devices[:cells]
         return replace(self, devices=used, split_rows=False)
 
-    def alone(self) -> "Placement":
+    def alone(self) -> Placement:
         """Keep to one device of this process."""
         return replace(self, devices=(self.local_device,), split_rows=False)
 
-    def with_precision(self, double: bool) -> "Placement":
+    def with_precision(self, double: bool) -> Placement:
         """Move to the host's CPU where float64 is wanted and the devices have none."""
         if double and self.platform not in ("cpu", "gpu"):
             everywhere = jax.devices("cpu") if self.across_hosts else []

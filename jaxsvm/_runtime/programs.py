@@ -78,7 +78,7 @@ class Program:
                 executable = self._executables[signature] = self._executable(leaves)
         try:
             return executable(*leaves)
-        except (TypeError, ValueError):  # it assumes something of its arguments that no key holds
+        except TypeError, ValueError:  # it assumes something of its arguments that no key holds
             with self._lock:
                 executable = self._executables[signature] = self._executable(leaves, reuse=False)
             return executable(*leaves)

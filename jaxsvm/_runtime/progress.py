@@ -29,7 +29,7 @@ class Progress:
         self._bar: Any = None
         self._lock, self._stopped = threading.Lock(), threading.Event()
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -45,7 +45,7 @@ class Progress:
         finally:
             self._share = outer
 
-    def unseen(self) -> "Progress":
+    def unseen(self) -> Progress:
         """Return a count for inner work, which shows nothing but stops with this one."""
         inner = Progress(1, False)
         inner._stopped = self._stopped

@@ -32,7 +32,7 @@ class Incumbent:
     steps: Array
 
     @classmethod
-    def first(cls, problem: Problem) -> "Incumbent":
+    def first(cls, problem: Problem) -> Incumbent:
         """Start with no solution, unless a constant model has no loss."""
         blank = problem.blank()
         bias = lossless(problem) if len(blank.bias) == 1 else blank.bias + jnp.nan

@@ -51,7 +51,7 @@ class Labels:
     weights: np.ndarray
     level: float
 
-    def of(self, rows: np.ndarray, real: np.ndarray) -> "Labels":
+    def of(self, rows: np.ndarray, real: np.ndarray) -> Labels:
         """Return those of some rows. Padding, which is not `real`, gets no weight."""
         if real.all() and np.array_equal(rows, np.arange(self.targets.shape[1])):
             return self
@@ -81,7 +81,7 @@ class Batch:
     frozen: Frozen | None = None
 
     @classmethod
-    def lay_out(cls, dataset: Dataset, plan: Plan, rows: np.ndarray, labels: Labels) -> "Batch":
+    def lay_out(cls, dataset: Dataset, plan: Plan, rows: np.ndarray, labels: Labels) -> Batch:
         """Order and pad some rows. `labels` has a column for every row of the data set."""
         X, size = dataset.X, plan.shape.rows
         if plan.shape.width is None and not plan.job.fixed:

@@ -211,7 +211,7 @@ class Plan:
         stages = ", then ".join(map(str, self.stages))
         return f"{self.representation} ({rows} × {columns}) on {self.placement}: {stages}"
 
-    def with_stages(self, stages: list[Stage]) -> "Plan":
+    def with_stages(self, stages: list[Stage]) -> Plan:
         return replace(self, stages=tuple(stages))
 
     def bytes(self, stage: Stage) -> tuple[float, float]:

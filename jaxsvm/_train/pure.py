@@ -83,7 +83,7 @@ class Centred:
     level: Array
 
     @classmethod
-    def of(cls, inputs: Inputs, rows: bool = False, targets: bool = False) -> "Centred":
+    def of(cls, inputs: Inputs, rows: bool = False, targets: bool = False) -> Centred:
         share = lax.stop_gradient(inputs.weight / inputs.weight.sum())
         offset, level = jnp.zeros(inputs.rows.width, share.dtype), jnp.zeros((), share.dtype)
         if rows:

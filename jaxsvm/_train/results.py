@@ -28,7 +28,7 @@ class Results:
     double: np.ndarray
 
     @classmethod
-    def blank(cls, cells: int, shape: Shape, dtype: Any = np.float32) -> "Results":
+    def blank(cls, cells: int, shape: Shape, dtype: Any = np.float32) -> Results:
         (outputs, constraints), rows = shape.loss.shape, shape.rows
         sizes = (outputs,), (constraints, rows), (outputs, rows), (outputs, rows), (), (), (), ()
         arrays: Any = [np.zeros((cells, *size), dtype) for size in sizes]
@@ -38,7 +38,7 @@ class Results:
         return cls(Solution(weights, *arrays), np.zeros((cells, 0)), np.zeros(cells, bool))
 
     @classmethod
-    def of(cls, solution: Solution, histories: list[np.ndarray], double: bool) -> "Results":
+    def of(cls, solution: Solution, histories: list[np.ndarray], double: bool) -> Results:
         history = np.full((len(histories), max(map(len, histories))), np.nan)
         for row, own in zip(history, histories, strict=True):
             row[: len(own)] = own
@@ -48,13 +48,13 @@ class Results:
     def steps(self) -> np.ndarray:
         return count_steps(self.history)
 
-    def take(self, cells: np.ndarray) -> "Results":
+    def take(self, cells: np.ndarray) -> Results:
         """Return the results of some cells, given in rising order. All of them are not copied."""
         if len(cells) == len(self.double):
             return self
         return Results(index(self.solution, cells), self.history[cells], self.double[cells])
 
-    def first_outputs(self, count: int) -> "Results":
+    def first_outputs(self, count: int) -> Results:
         """Return the results of a loss with a score for each class, for only so many classes."""
         solution = on_host(self.solution)
         by_class = large_fields(solution) | {"bias": solution.bias}
@@ -74,7 +74,7 @@ class Results:
         if len(cells):
             self.solution = jax.tree.map(assigned, self.solution, solution)
 
-    def extend(self, cells: np.ndarray, later: "Results") -> None:
+    def extend(self, cells: np.ndarray, later: Results) -> None:
         """Join later attempts to those of some cells: both histories, and the better solution."""
         old = self.solution.gap[cells]
         better = np.flatnonzero((later.solution.gap <= old) | ~np.isfinite(old))

@@ -25,7 +25,7 @@ MakeLoss = Callable[["Settings", Scalar, int], Loss]
 """Makes a loss from the settings, C and the number of classes."""
 
 
-def _hinge(settings: "Settings", C: Scalar, classes: int) -> Loss:
+def _hinge(settings: Settings, C: Scalar, classes: int) -> Loss:
     squared, strategy = settings.loss == "squared_hinge", settings.strategy(classes)
     if settings.nu is not None:
         return (NuPair if strategy == "ovo" else NuBinary)(1.0, False, nu=settings.nu)
@@ -34,13 +34,13 @@ def _hinge(settings: "Settings", C: Scalar, classes: int) -> Loss:
     return Pair(C, squared) if strategy == "ovo" else Binary(C, squared)
 
 
-def _tube(settings: "Settings", C: Scalar, classes: int) -> Loss:
+def _tube(settings: Settings, C: Scalar, classes: int) -> Loss:
     if settings.nu is not None:
         return NuRegression(C, False, 0.0, nu=settings.nu)
     return Regression(C, settings.loss.startswith("squared"), settings.epsilon)
 
 
-def _one_class(settings: "Settings", C: Scalar, classes: int) -> Loss:
+def _one_class(settings: Settings, C: Scalar, classes: int) -> Loss:
     return OneClass(1.0, False, 0.5 if settings.nu is None else settings.nu)
 
 
@@ -116,7 +116,7 @@ class Settings:
         if self.nu_svc and (self.C is not None or self.reg is not None):
             raise ValueError("a classifier takes nu in place of C or reg: give only one of them")
 
-    def change(self, changes: Mapping[str, Any]) -> "Settings":
+    def change(self, changes: Mapping[str, Any]) -> Settings:
         """Return these settings with other values for some keywords, the solver's included.
 
         A name that both have, such as `gamma`, is the solver's unless the model can use it.

@@ -207,7 +207,8 @@ class Trainer:
         if first.class_weight is not None:  # the factors depend on both the fold and the labels
             both, inverse = np.unique(np.stack([folds, vectors], 1), axis=0, return_inverse=True)
             plain, y = weights[both[:, 0]], targets[both[:, 1]]
-            weights = np.array(list(map(partial(data.weighted, first.class_weight), plain, y)))
+            tables = list(zip(plain, y, strict=True))
+            weights = np.array([data.weighted(first.class_weight, *one) for one in tables])
             folds = inverse.ravel().astype(np.int32)
         levels = np.zeros(len(targets))
         if first.centres_targets:
@@ -229,7 +230,6 @@ class Trainer:
         cells = split_classes(cells, strategy := first.strategy(classes), classes)
         if first.class_weight is not None and strategy == "ovr" and not first.nu_svc:
             # As in LIBLINEAR, a class's weight multiplies its C only in its own problem.
-            tables = zip(plain, y, strict=True)
             factors: Any = np.array([data.class_factors(first.class_weight, *t) for t in tables])
             loss = WeightedBinary(**vars(cells.loss), factor=factors[folds])
             cells, weights = replace(cells, loss=loss), plain

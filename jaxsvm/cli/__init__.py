@@ -213,7 +213,7 @@ def _value(word: str) -> float | str | None:
         if power := re.fullmatch(r"([0-9.]+)\^(.+)", word):
             return math.pow(float(power[1]), float(power[2]))
         return int(word) if word.isdigit() else float(word)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return {"true": True, "false": False, "none": None}.get(word.lower(), word)
 
 

@@ -45,7 +45,7 @@ class Estimator:
         """Return what scikit-learn's `validate_data` does. Name a column that it cannot read."""
         try:
             return validate_data(self, as_table(X), **ARRAYS, **options)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if column_names(X):
                 check_matrix(X)
             raise

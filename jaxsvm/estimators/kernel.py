@@ -141,7 +141,7 @@ class _KernelEstimator(Estimator, KernelParameters):
             self.__dict__.pop(name, None)
 
 
-def _wants_probabilities(estimator: "_Classifier") -> bool:
+def _wants_probabilities(estimator: _Classifier) -> bool:
     return estimator.probability not in (False, "deprecated")
 
 

@@ -179,7 +179,7 @@ def test_the_folds_keep_the_shares_of_each_of_many_labels():
     y = np.column_stack([rng.permutation(60) % 2 for _ in range(3)])
     X = 0.03 * (rng.normal(size=(60, 5)) + 2 * y @ np.eye(3, 5))
     chances = jaxsvm.fit(X, y, probability=True).predict_proba(X)
-    assert max(map(metrics.log_loss, y.T, chances.T)) < 0.7 * np.log(2)
+    assert max(map(metrics.log_loss, y.T, chances.T, strict=True)) < 0.7 * np.log(2)
 
 
 def test_probabilities_that_ignore_the_scores_are_reported(two):

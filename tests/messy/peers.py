@@ -46,7 +46,7 @@ def _run(library, cells, seconds, sender):
     signal.setitimer(signal.ITIMER_PROF, seconds)
     fitted = [fit(library, cell) for cell in cells]
     signal.setitimer(signal.ITIMER_PROF, 0)
-    sender.send((time.process_time() - start, list(map(answer, cells, fitted))))
+    sender.send((time.process_time() - start, list(map(answer, cells, fitted, strict=True))))
 
 
 def fit(library, cell):

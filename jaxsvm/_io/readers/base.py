@@ -71,7 +71,7 @@ class Layout:
         return tuple((key, str(note)) for key, note in notes.items() if note is not None)
 
     @classmethod
-    def from_notes(cls, notes: Mapping[str, str], **changes: Any) -> "Layout":
+    def from_notes(cls, notes: Mapping[str, str], **changes: Any) -> Layout:
         """Return the layout that a model remembers, with the changes that are not None or ()."""
         kept: dict[str, Any] = {
             "header": "header" not in notes,

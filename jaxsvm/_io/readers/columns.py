@@ -60,7 +60,7 @@ def choose_columns(header: list[str], layout: Layout) -> tuple[list[int], int | 
 
 
 def table_of(
-    cells: "pd.DataFrame",
+    cells: pd.DataFrame,
     header: list[str],
     features: list[int],
     target: int | None,
@@ -115,16 +115,16 @@ def listed(names: list[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + ", …" * (len(names) > 12)
 
 
-def _place(column: "pd.Series", position: int) -> str:
+def _place(column: pd.Series, position: int) -> str:
     return f"{column.index.name} {column.index[position]}"
 
 
-def _with_decimal_point(texts: "pd.Series", decimal: str) -> "pd.Series":
+def _with_decimal_point(texts: pd.Series, decimal: str) -> pd.Series:
     """Spell numbers as Python does. A decimal comma swaps with the point, which is then none."""
     return texts.str.translate(str.maketrans("−" + decimal + ".", "-." + decimal))
 
 
-def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.ndarray:
+def _numbers(column: pd.Series, name: str, decimal: str, if_text: str) -> np.ndarray:
     """Return a column's finite numbers. `if_text` is the advice where it holds none."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(np.float64, na_value=np.nan)
@@ -147,7 +147,7 @@ def _numbers(column: "pd.Series", name: str, decimal: str, if_text: str) -> np.n
     return values
 
 
-def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
+def _labels(column: pd.Series, name: str, layout: Layout) -> np.ndarray:
     if any(isinstance(cell, np.ndarray | list | dict) for cell in column.dropna().iloc[:1]):
         raise ValueError(f"column {name!r} holds lists or records, not one label for each row")
     texts = column.astype(str).mask(column.isna(), "").str.strip().str.normalize("NFC")
@@ -172,7 +172,7 @@ def _labels(column: "pd.Series", name: str, layout: Layout) -> np.ndarray:
     return texts.to_numpy(object).astype(str)
 
 
-def _whole_numbers(texts: "pd.Series", decimal: str) -> np.ndarray | None:
+def _whole_numbers(texts: pd.Series, decimal: str) -> np.ndarray | None:
     """Return labels as integers if all are whole numbers, such as +1, 1.000000 or 1e+00."""
     codes, distinct = texts.factorize()
     distinct = _with_decimal_point(distinct.to_series(), decimal)
@@ -184,7 +184,7 @@ def _whole_numbers(texts: "pd.Series", decimal: str) -> np.ndarray | None:
     return np.array([int(number) for number in numbers], np.int64)[codes]
 
 
-def _check_gaps(column: "pd.Series", name: str) -> None:
+def _check_gaps(column: pd.Series, name: str) -> None:
     """Refuse a mark for a missing value among numeric labels, and a spreadsheet's among any."""
     labels = column.drop_duplicates()
     gaps = labels.str.fullmatch(_GAP)
@@ -201,7 +201,7 @@ def _check_gaps(column: "pd.Series", name: str) -> None:
         )
 
 
-def _warn_of_twins(column: "pd.Series", name: str) -> None:
+def _warn_of_twins(column: pd.Series, name: str) -> None:
     """Warn of two labels that may be one, typed in two ways."""
     seen: dict[float | str, str] = {}
     labels = column.drop_duplicates()

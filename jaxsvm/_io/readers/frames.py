@@ -91,7 +91,7 @@ def read_parquet(path: Path, layout: Layout) -> Table:
     return _table(frame, layout)
 
 
-def _table(frame: "pd.DataFrame", layout: Layout) -> Table:
+def _table(frame: pd.DataFrame, layout: Layout) -> Table:
     header = [str(name).strip() for name in frame.columns]
     if not layout.header:
         header = column_numbers(len(header), layout)

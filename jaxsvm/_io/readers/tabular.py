@@ -135,9 +135,7 @@ def _check_quotes(
         )
 
 
-def _cells(
-    text: str, separator: str, width: int, target: int | None, decimal: str
-) -> "pd.DataFrame":
+def _cells(text: str, separator: str, width: int, target: int | None, decimal: str) -> pd.DataFrame:
     """Return a data frame of the rows that are not empty, by line number."""
     import pandas as pd
 

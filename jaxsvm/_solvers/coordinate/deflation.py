@@ -50,7 +50,7 @@ class Leading:
         variances, turn = jnp.linalg.eigh(along.T @ along / len(sample))
         return cls((axes @ turn).T, variances.clip(min=0), X @ (axes @ turn))
 
-    def deflate(self, problem: Problem, lengths: Array, multipliers: Array) -> "Deflation":
+    def deflate(self, problem: Problem, lengths: Array, multipliers: Array) -> Deflation:
         """Choose the share of a move that the weights follow along each direction.
 
         The more multipliers are free, the firmer they hold the weights, and the smaller the share.
@@ -99,7 +99,7 @@ class Deflation:
         shift = (jnp.abs(step) * self.leading.variances[None] ** 0.5).max()
         return (plain, lag - 0.6 * pace * step), shift
 
-    def block(self, plain: Block, rows: Array) -> "DeflatedBlock":
+    def block(self, plain: Block, rows: Array) -> DeflatedBlock:
         return DeflatedBlock(plain, DenseBlock(self.leading.coordinates, rows), self.shares)
 
 

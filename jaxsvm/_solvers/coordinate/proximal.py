@@ -98,7 +98,7 @@ class Proximal:
         pull = self.firmness[None] * lag
         return (stored + pace * pull, centre + pace * lag), jnp.abs(self.unit[None] * pull).max()
 
-    def block(self, plain: DenseBlock | SparseBlock, rows: Array) -> "ProximalBlock":
+    def block(self, plain: DenseBlock | SparseBlock, rows: Array) -> ProximalBlock:
         return ProximalBlock(plain, self)
 
     def _shrunk(self, stored: Array) -> Array:

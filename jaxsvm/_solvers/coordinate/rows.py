@@ -36,7 +36,7 @@ class Block(Protocol):
         """Add a multiple of a row to one output's weights."""
 
 
-def block(operator: Operator, rows: Array) -> "DenseBlock | SparseBlock":
+def block(operator: Operator, rows: Array) -> DenseBlock | SparseBlock:
     """Return the rows with these numbers."""
     matrix: Any = operator.matrix  # type: ignore[attr-defined]
     if not isinstance(matrix, BCSR):
@@ -116,7 +116,7 @@ class RowByRow(Sparse):
     matrix: BCSR
     squared: bool = static(default=False)
 
-    def with_squared_entries(self) -> "RowByRow":
+    def with_squared_entries(self) -> RowByRow:
         return replace(self, squared=True)  # as they are read, so that padding costs nothing
 
     def scores(self, weights: Array) -> Array:

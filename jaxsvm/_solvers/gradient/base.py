@@ -109,7 +109,7 @@ class OptaxSolver(Solver):
     def _options(self) -> dict[str, Any]:
         return {name: value for name, value in self._values.items() if name not in self.OWN}
 
-    def _build(self) -> "Optimiser":
+    def _build(self) -> Optimiser:
         from jaxsvm._solvers.gradient.optimisers import Optimiser
 
         return Optimiser(self._optimizer, self._options)

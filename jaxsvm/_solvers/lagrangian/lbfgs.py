@@ -35,7 +35,7 @@ class Memory:
         zeros = jnp.zeros((pairs, params.size), params.dtype)
         return cls(zeros, zeros, jnp.eye(pairs, dtype=params.dtype))
 
-    def add(self, step: Array, change: Array) -> "Memory":
+    def add(self, step: Array, change: Array) -> Memory:
         """Remember a pair, and forget the oldest."""
         curvature = jnp.sum(step * change)
         scale = jnp.where(curvature > 0, lax.rsqrt(curvature), 0)

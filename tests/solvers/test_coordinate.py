@@ -66,7 +66,9 @@ def test_it_proves_the_optimum(request, row_weights, data, keywords):
     "keywords",
     [
         {},
-        {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2},
+        pytest.param(
+            {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2}, marks=pytest.mark.slow
+        ),
         {"penalty": "l1", "loss": "squared_hinge", "C": 0.2},
     ],
     ids=str,

@@ -17,7 +17,7 @@ from jaxsvm._data.padding import (
 from jaxsvm._data.tiles import FEATURE_SECONDS
 from jaxsvm._solvers.base import Shape
 from jaxsvm._solvers.coordinate.rows import RUN, SPARSE_COST
-from jaxsvm._train.job import LARGEST_FACTOR, Job
+from jaxsvm._train.job import LARGEST_FACTOR, WIDE, Job
 
 MULTIPLIER = 2.5e-7
 """For each multiplier of each cell."""
@@ -41,6 +41,8 @@ SMALL_SPARSE_ROWS, SMALL_SPARSE_WIDTH, SMALL_SPARSE_ENTRIES = 4096, 2**16, 2**21
 """The least shape of small sparse rows. It costs a few milliseconds, and most texts share it."""
 SEARCH_CELLS = 64
 """A search of so many cells on sparse rows gets the shape of one fit, and shares its programs."""
+WIDE_ROWS = 128, 512, 1024, 2048, 3200
+"""The few sizes of a lone linear fit on wide dense rows, such as embeddings."""
 NEWTON_WIDTH = 128
 """Above this width, padding costs most in Newton's method, where time grows as its cube."""
 REGISTER = 16
@@ -53,7 +55,7 @@ def gram_shape(job: Job) -> Shape:
         SPARSE_COST * job.stored if job.stored else job.features
     )
     seconds += GRAM_PRODUCT * _cells(job) * job.loss.shape[0]
-    return job.shape(_rows(job, job.subsets * seconds, SQUARED), None)
+    return job.shape(_wide_rows(job, job.rows) or _rows(job, job.subsets * seconds, SQUARED), None)
 
 
 def dense_shape(job: Job) -> Shape:
@@ -61,6 +63,10 @@ def dense_shape(job: Job) -> Shape:
     outputs, constraints = (job.subsets * _cells(job) * size for size in job.loss.shape)
     entry = job.subsets * DENSE_ENTRY + outputs * DENSE_PRODUCT
     rows = _rows(job, constraints * MULTIPLIER + OCTAVES.above(job.features) * entry)
+    if last_gram := _wide_rows(
+        job, job.features
+    ):  # a size has one program, on a Gram matrix or not
+        rows = _wide_rows(job, max(job.rows, last_gram + 1)) or rows
     if job.fixed:  # the optimiser's parameters are the weights, and it would see padding
         return job.shape(rows, job.features)
     width = padded(max(job.features, LEAST_WIDTH), rows * entry, STEADY)
@@ -109,6 +115,13 @@ def entries_by_row(rows: int, mean_length: float, small: bool) -> int:
 def entries(stored: float) -> int:
     """Return the room for stored entries where a product reads all of it."""
     return padded(max(stored, LEAST_ROWS), SPARSE_PRODUCT)
+
+
+def _wide_rows(job: Job, rows: int) -> int | None:
+    """Return the first of `WIDE_ROWS` that holds so many rows, if they are for such a job."""
+    lone = job.cells == job.subsets == 1 and job.solver is None and not job.lasso
+    applies = lone and job.linear and job.stored is None and job.features > WIDE
+    return next((size for size in WIDE_ROWS if size >= rows), None) if applies else None
 
 
 def _cells(job: Job) -> int:

@@ -25,6 +25,7 @@ from jaxsvm._train import sizes
 from jaxsvm._train.job import Job
 from jaxsvm._train.plan import make_plan, small_plan
 
+WIDTHS = 2, 20, 50, 100, 250, 300, 384, 768, 1536, 3072
 CPU = Placement(tuple(jax.devices()[:1]), 16e9, "cpu", cores=2)
 LINEAR_SVC = Job(Binary(1.0, True), False, True, True, None, 1, 1, mean_square=1.0)
 
@@ -157,12 +158,12 @@ def program_of(job):
 @pytest.mark.parametrize(
     "shape",
     [
-        *(lambda rows, width=width: {"features": width} for width in (2, 20, 50, 100, 250)),
+        *(lambda rows, width=width: {"features": width} for width in WIDTHS),
         lambda rows: {"features": int(500 * rows**0.5), "stored": 138.0},
         lambda rows: {"features": int(200 * rows**0.53), "stored": 125 - 500 / rows**0.5},
         lambda rows: {"features": int(500 * rows**0.8), "stored": 300.0},
     ],
-    ids=["2", "20", "50", "100", "250", "all words", "common words", "pairs of words"],
+    ids=[*map(str, WIDTHS), "all words", "common words", "pairs of words"],
 )
 def test_few_sizes_of_program_lie_between_200_and_200_000_rows(shape):
     counts = np.geomspace(200, 200_000, 300).astype(int).tolist()

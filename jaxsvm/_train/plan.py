@@ -611,7 +611,7 @@ def _small_and_sparse(job: Job) -> bool:
     solves = job.allows(CoordinateDescent(), job.shape(job.rows, job.features))
     if replace(job, lasso=False).wide:
         return solves and not repaid
-    return solves and not job.lasso and job.mean_square * job.loss.C <= SMALL_STIFFNESS
+    return solves and not job.lasso and job.mean_square * float(job.loss.C) <= SMALL_STIFFNESS
 
 
 def _padded_shape(job: Job, gram: bool) -> Shape:

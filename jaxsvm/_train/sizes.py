@@ -63,9 +63,7 @@ def dense_shape(job: Job) -> Shape:
     outputs, constraints = (job.subsets * _cells(job) * size for size in job.loss.shape)
     entry = job.subsets * DENSE_ENTRY + outputs * DENSE_PRODUCT
     rows = _rows(job, constraints * MULTIPLIER + OCTAVES.above(job.features) * entry)
-    if last_gram := _wide_rows(
-        job, job.features
-    ):  # a size has one program, on a Gram matrix or not
+    if last_gram := _wide_rows(job, job.features):  # Gram matrices have the sizes up to that
         rows = _wide_rows(job, max(job.rows, last_gram + 1)) or rows
     if job.fixed:  # the optimiser's parameters are the weights, and it would see padding
         return job.shape(rows, job.features)

@@ -90,6 +90,7 @@ def test_one_vmap_solves_different_kernels_and_proves_no_bad_one(two):
 
 
 @pytest.mark.parametrize(("kind", "rate"), [(Descent, 0.02), (DualAscent, 0.005)])
+@pytest.mark.slow
 def test_optax_solvers_take_traced_rates_under_jit_vmap_and_grad(two, kind, rate):
     def objective(C, rate):
         solver = kind(optax.sgd, learning_rate=rate, steps=3000)

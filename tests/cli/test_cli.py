@@ -354,6 +354,7 @@ def test_every_lazy_name_loads():
     assert not hasattr(jaxsvm, "fitt")
 
 
+@pytest.mark.slow
 def test_the_main_job_ends_with_a_table_and_a_test_score():
     optimised = {"XDG_CACHE_HOME": "c", "XLA_FLAGS": ""}
     *table, last = python("-m", "jaxsvm", env=os.environ | optimised).splitlines()

@@ -112,6 +112,7 @@ def test_tall_rows_are_solved():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_optax_solvers_take_the_same_steps(text, solver):
     X, y = text[0], text[1] == 0
     sparse, dense = fit(X, y, solver=solver), fit(X.toarray(), y, solver=solver)

@@ -42,7 +42,7 @@ DIABETES = DIABETES[0], scale(DIABETES[1])
 
 def twin(estimator, **changes):
     parameters = estimator.get_params() | changes
-    parameters.pop("probability", None)  # its default differs between versions
+    parameters.pop("probability", None)
     return getattr(svm, type(estimator).__name__)(**parameters)
 
 

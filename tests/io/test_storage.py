@@ -130,7 +130,7 @@ def test_a_kernel_function_is_asked_for_and_recognised(path):
         jaxsvm.load(VERSION_1, kernel=cauchy)
 
     arrays, facts = files.read_arrays(path, storage.FORMAT, 2)
-    del arrays["kernel_sample"]  # as jaxsvm 0.3 wrote it
+    del arrays["kernel_sample"]  # as jaxsvm 0.2 wrote it
     files.write_arrays(path, storage.FORMAT, 2, arrays, facts)
     assert_same(jaxsvm.load(path, kernel=cauchy), model, X)
 

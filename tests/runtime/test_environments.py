@@ -66,6 +66,7 @@ def test_a_global_mode_does_not_reach_the_threads(three):
         jax.config.update("jax_debug_nans", False)
 
 
+@pytest.mark.slow
 def test_rows_on_a_mesh_with_explicit_axes():
     script = """
         import jax, jaxsvm, numpy as np

@@ -247,6 +247,7 @@ print(json.dumps([[model.decision_function(X).tolist() for model in models], com
 """
 
 
+@pytest.mark.slow
 def test_two_processes_fill_a_store_at_once_and_a_third_compiles_nothing(tmp_path):
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     environment["XDG_CACHE_HOME"] = str(tmp_path)

@@ -67,6 +67,7 @@ def test_every_problem_is_solved_with_and_without_weights(request, row_weights, 
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_solver_of_accelerators_needs_no_help(rows, classes, keywords):
     rng = np.random.default_rng(0)
     y = np.arange(rows) % classes
@@ -126,6 +127,7 @@ def test_the_soft_margin_between_two_blobs(blobs):
         (load_digits, {"C": 0.001}, 0.287092581),
     ],
 )
+@pytest.mark.slow
 def test_unscaled_real_data_reaches_its_known_optimum(load, keywords, least):
     X, y = load(return_X_y=True)
     model = fit(X, y, **keywords)

@@ -66,13 +66,12 @@ def test_it_proves_the_optimum(request, row_weights, data, keywords):
     "keywords",
     [
         {},
-        pytest.param(
-            {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2}, marks=pytest.mark.slow
-        ),
+        {"fit_intercept": False, "loss": "squared_hinge", "C": 0.2},
         {"penalty": "l1", "loss": "squared_hinge", "C": 0.2},
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_sparse_rows_of_any_length(keywords):
     rng = np.random.default_rng(0)
     X = scipy.sparse.csr_array(rng.random((60, 600)) * (rng.random((60, 600)) < 0.03))
@@ -83,6 +82,7 @@ def test_sparse_rows_of_any_length(keywords):
 
 
 @pytest.mark.usefixtures("on_cpu")
+@pytest.mark.slow
 def test_raw_columns_beside_one_hot_ones():
     rng = np.random.default_rng(0)
     kinds, numbers = rng.integers(600, size=2100), rng.normal(size=(2100, 3))

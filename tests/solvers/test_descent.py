@@ -45,6 +45,7 @@ def test_adam_with_a_schedule_reaches_the_optimum_of_the_blobs(blobs):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_enough_steps_reach_the_optimum(request, row_weights, data, keywords):
     X, y = request.getfixturevalue(data)
     model = fit(X, y, sample_weight=row_weights, solver=ADAM, **keywords)

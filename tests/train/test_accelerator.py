@@ -104,6 +104,7 @@ def test_the_chunks_of_a_search_share_the_gram_matrix_of_each_precision(monkeypa
     assert built == ["float32", "float64"]
 
 
+@pytest.mark.slow
 def test_errors_on_the_device_are_those_of_scikit_learn():
     rng = np.random.default_rng(0)
     X, grid = rng.normal(size=(600, 3)), {"C": [0.1, 1, 10]}

@@ -167,7 +167,7 @@ def test_a_round_needs_nothing_from_the_host(round_of, name):
 
 def test_bytes_on_disk_get_no_float64_copy(tmp_path):
     rng = np.random.default_rng(0)
-    np.save(tmp_path / "X.npy", rng.integers(0, 256, (100_000, 50), np.uint8))
+    np.save(tmp_path / "X.npy", rng.integers(0, 256, (100_000, 96), np.uint8))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     y = X[:, 0] + rng.normal(0, 50, len(X)) > 128
     jaxsvm.fit(X, y, C=1e-4)  # compiling allocates too
